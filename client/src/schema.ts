@@ -3383,6 +3383,12 @@ export interface components {
             /** @description The address that ports are published on and dialled at directly. Without one, ports stay on the node's loopback. */
             private_address?: string | null;
             region?: components["schemas"]["Name"] | null;
+            /**
+             * Format: int32
+             * @description The most networks that are made ahead on the node, so that containers start sooner. By default it is one for each
+             *     256 MiB of memory, up to 64.
+             */
+            spare_networks?: number | null;
             ssh?: components["schemas"]["Ssh"] | null;
         };
         /** @description What a sidecar last saw of a node. */
@@ -7355,6 +7361,12 @@ export interface operations {
                     /** @description The address that ports are published on and dialled at directly. Without one, ports stay on the node's loopback. */
                     private_address?: string | null;
                     region?: components["schemas"]["Name"] | null;
+                    /**
+                     * Format: int32
+                     * @description The most networks that are made ahead on the node, so that containers start sooner. By default it is one for each
+                     *     256 MiB of memory, up to 64.
+                     */
+                    spare_networks?: number | null;
                     ssh?: components["schemas"]["Ssh"] | null;
                 } & {
                     name?: components["schemas"]["Name"] | null;

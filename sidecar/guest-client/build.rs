@@ -1,5 +1,5 @@
-//! Builds the guest, the archiver, the fetcher, the monitor, the proxy and the loader for each architecture that this
-//! toolchain can, for `programs.rs` to embed.
+//! Builds the guest and the other programs that run on nodes, for each architecture that this toolchain can, for
+//! `programs.rs` to embed.
 //!
 //! An architecture is built if Rust's musl target for it is installed. Without that target, a Linux machine still
 //! builds the guest for its own architecture, linked statically with its own C library. It builds no loader, which
@@ -10,13 +10,14 @@ use std::process::Command;
 use std::{env, fs};
 
 const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
-const PROGRAMS: [&str; 3] = ["davit-archiver", "davit-guest", "davit-monitor"];
+const PROGRAMS: [&str; 4] = ["davit-archiver", "davit-guest", "davit-infra", "davit-monitor"];
 const WITH_TLS: [&str; 2] = ["davit-fetcher", "davit-proxy"];
 const LOADER: &str = "davit-loader";
-const SOURCES: [&str; 12] = [
+const SOURCES: [&str; 13] = [
     "sidecar/archiver",
     "sidecar/fetcher",
     "sidecar/guest",
+    "sidecar/infra",
     "sidecar/loader",
     "sidecar/monitor",
     "sidecar/proxy",

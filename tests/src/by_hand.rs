@@ -106,7 +106,14 @@ impl ByHand {
         self.join(
             name,
             r#"{"local":true}"#,
-            Offer { capacity, region, arch, capabilities: Capabilities::all(), address: [127, 0, 0, 1].into() },
+            Offer {
+                capacity,
+                region,
+                arch,
+                capabilities: Capabilities::all(),
+                address: [127, 0, 0, 1].into(),
+                spare_limit: 0,
+            },
         )
         .await;
     }

@@ -181,6 +181,11 @@ impl Stack {
         until("the pool to go", async || !self.redis.has_placed_pool_members()).await;
     }
 
+    /// Waits until the nodes have the spare networks that their starts have ordered.
+    pub async fn until_spares(&self) {
+        until("the spare networks to be made", async || !self.redis.has_spare_orders()).await;
+    }
+
     pub async fn sandbox(&self, name: &str) -> Value {
         self.api.read(&format!("/v1/sandboxes/{name}")).await
     }

@@ -40,6 +40,7 @@ mod schedules;
 mod secrets;
 mod service;
 mod sidecar;
+mod spares;
 mod tenants;
 mod upgrade;
 mod upkeep;

@@ -267,6 +267,7 @@ async fn the_script_places_exactly_what_the_fit_test_admits() {
             capabilities: Capabilities::all()
                 .without(&from_value(pick(json!([[], ["pause"], ["exec", "volumes"]]))).unwrap()),
             address: [127, 0, 0, 1].into(),
+            spare_limit: 0,
         };
         queue.join("n", &spec.to_string(), offer).await;
         let constraints = json!({

@@ -1994,6 +1994,11 @@ class PutNodeBody(TypedDict):
     The address that ports are published on and dialled at directly. Without one, ports stay on the node's loopback.
     """
     region: NotRequired[Name | None]
+    spare_networks: NotRequired[int | None]
+    """
+    The most networks that are made ahead on the node, so that containers start sooner. By default it is one for each
+    256 MiB of memory, up to 64.
+    """
     ssh: NotRequired[Ssh | None]
     name: NotRequired[Name | None]
 
@@ -2173,6 +2178,11 @@ class NodeSpec(TypedDict):
     The address that ports are published on and dialled at directly. Without one, ports stay on the node's loopback.
     """
     region: NotRequired[Name | None]
+    spare_networks: NotRequired[int | None]
+    """
+    The most networks that are made ahead on the node, so that containers start sooner. By default it is one for each
+    256 MiB of memory, up to 64.
+    """
     ssh: NotRequired[Ssh | None]
 
 

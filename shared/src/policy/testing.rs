@@ -97,6 +97,7 @@ impl Transaction<'_> {
             arch: Arch::Amd64,
             capabilities: Capabilities::all(),
             address: [127, 0, 0, 1].into(),
+            spare_limit: 3,
         };
         node::report(self, node, &Changes::default(), &NodeReport { offer: Some(offer), ..NodeReport::default() });
         self.settle(node, State::Healthy);

@@ -6,7 +6,7 @@
 //! - `leases`: how a sidecar takes work, and ends it. `holder`: its writes in between.
 //! - `calls`, `pipe`: calls into containers. `direct`: those that a gateway makes. `routes`, `certificates`: what gateways serve.
 //! - `e2b`, `builds`: what only E2B's API asks for.
-//! - `nodes`, `secrets`, `sidecars`, `upkeep`: maintenance that needs no lease.
+//! - `nodes`, `secrets`, `sidecars`, `spares`, `upkeep`: maintenance that needs no lease.
 //! - `migration`: upgrades what an earlier release stored. `dump`, `restore`: the control plane's backups.
 //! - `transport`, `topology`: reaching Redis, alone or with Sentinel or Cluster.
 
@@ -32,6 +32,7 @@ mod routes;
 mod script;
 mod secrets;
 mod sidecars;
+mod spares;
 mod status;
 pub mod topology;
 mod transport;
@@ -56,6 +57,7 @@ pub use crate::policy::kinds::secret::{FoundSecret, SecretVersion, StaleSeal};
 pub use crate::policy::kinds::service::{NewReplica, ServiceChange};
 pub use crate::policy::kinds::survey::{NodeView, OtherFleet, Survey, Waiting};
 pub use crate::policy::kinds::tokens::TokenChange;
+pub use crate::policy::placement::spares::{SPARES_TASK, SpareStep, start_semaphore};
 pub use crate::policy::placement::{
     GroupRequest, Lacking, Migration, NewAllocation, NoCapacity, Placement, Unsupported,
 };

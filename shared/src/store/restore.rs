@@ -4,7 +4,7 @@ use super::nodes::READ_AT_ONCE;
 use super::{Error, Store};
 use crate::model::id::Id;
 use crate::model::record::{Record, Ref};
-use crate::policy::placement::ports;
+use crate::policy::placement::{ports, spares};
 use crate::policy::restore::{self, Restore, Sightings};
 use crate::policy::transaction::{Depth, keys, read};
 use std::collections::BTreeSet;
@@ -36,6 +36,7 @@ impl Store {
         for node in nodes {
             resources.extend(self.query(|tx| Ok(tx.refs(read!["HVALS", keys::groups(node)]))).await?);
             self.apply(|tx| ports::skip_subnets(tx, node)).await?;
+            self.apply(|tx| spares::forget_all(tx, node)).await?;
         }
         for page in Vec::from_iter(resources).chunks(READ_AT_ONCE) {
             // A record that cannot be read needs no hold, since no sidecar works on it.

@@ -34,6 +34,7 @@ fn spec(ssh: Option<Map<String, Value>>, offer: &NodeOptions) -> Result<Value> {
         "region": offer.region,
         "fleet": offer.fleet,
         "capacity": {"slots": offer.slots, "cpu": offer.cpu, "memory": offer.memory, "disk": offer.disk},
+        "spare_networks": offer.spare_networks,
         "labels": pairs("--label", &offer.label, '=')?,
     }))
 }

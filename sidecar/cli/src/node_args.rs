@@ -117,6 +117,9 @@ pub struct NodeOptions {
     /// The disk space that volumes may reserve, such as 100Gi [default: three quarters of Docker's disk]
     #[arg(long)]
     pub disk: Option<String>,
+    /// The most networks to make ahead, so that containers start sooner [default: one for each 256 MiB, up to 64]
+    #[arg(long, value_name = "COUNT")]
+    pub spare_networks: Option<u32>,
     /// Take work even while the firewall does not work. Containers can then reach the node and its private network
     #[arg(long)]
     pub no_firewall: bool,

@@ -57,7 +57,7 @@ fn volumes(mounts: &[MountPoint], named: bool) -> impl Iterator<Item = (&str, &s
 }
 
 fn is_anonymous(volume: &str) -> bool {
-    !volume.starts_with(VOLUME_PREFIX) && !volume.starts_with(Cached::PREFIX)
+    ![VOLUME_PREFIX, Cached::PREFIX, crate::infra::VOLUME_PREFIX].iter().any(|prefix| volume.starts_with(prefix))
 }
 
 /// The mounts of the anonymous volumes that are in none of Davit's volumes. They are part of the root filesystem.

@@ -34,6 +34,7 @@ impl DockerNode {
             link,
             host,
             firewall: Default::default(),
+            resolvers: Default::default(),
             proxy: Default::default(),
             has_checked_proxy: Default::default(),
             monitor_start: Default::default(),

@@ -4,9 +4,10 @@ use crate::fault::{OrAbsent, within};
 use crate::policies::mac_of;
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, create_body, image_volumes, inspect, labels};
 use bollard::Docker;
-use bollard::models::{ContainerCreateBody, HostConfig};
+use bollard::models::{ContainerCreateBody, ContainerInspectResponse, HostConfig};
 use bollard::query_parameters::CreateContainerOptions;
 use davit_runtime::{Fault, FaultKind, TaskConfig};
+use davit_shared::model::id::Id;
 use davit_shared::model::spec::Isolation;
 
 /// Each folder above a working folder or an image's `VOLUME` is listed and looked at, so these two limits bound that
@@ -19,16 +20,23 @@ impl DockerNode {
         let mut body = create_body(task);
         body.host_config.get_or_insert_default().ulimits = self.open_files_limit().await?.map(|limit| vec![limit]);
         let name = task.name.clone();
-        self.prepare_for_policy(task, &mut body).await?;
+        self.prepare_for_policy(&task.owner.installation, &name, &mut body).await?;
         self.add_quota(&mut body, task).await?;
         if task.isolation == Isolation::Gvisor {
             self.use_gvisor(&mut body).await?;
         }
-        if task.mounts.is_empty() && task.inputs.is_empty() && task.workdir.is_none() {
+        let is_plain = task.mounts.is_empty() && task.inputs.is_empty() && task.workdir.is_none();
+        if is_plain && !task.has_spare {
             return self.create_named(name, body).await;
         }
         let image = within(READ_DEADLINE, self.docker.inspect_image(&task.image.with_tag())).await?;
         let image = image.config.unwrap_or_default();
+        if task.has_spare {
+            self.take_spare(task, &image, &mut body).await?;
+        }
+        if is_plain {
+            return self.create_named(name, body).await;
+        }
         let declared = image.volumes.clone().unwrap_or_default();
         if declared.len() > MAX_DECLARED || declared.iter().chain(&body.working_dir).any(|it| it.len() > MAX_PATH_BYTES)
         {
@@ -49,13 +57,17 @@ impl DockerNode {
 
     /// Sets the container's MAC address, by which its policy knows it. Its resolvers are set too, since Docker would
     /// otherwise pass its look-ups on from the node's own network, where no policy sees them.
-    async fn prepare_for_policy(&self, task: &TaskConfig, body: &mut ContainerCreateBody) -> Result<(), Fault> {
-        let Some(resolvers) = self.resolvers(&task.owner.installation).await? else { return Ok(()) };
+    pub(super) async fn prepare_for_policy(
+        &self,
+        installation: &Id,
+        name: &str,
+        body: &mut ContainerCreateBody,
+    ) -> Result<(), Fault> {
+        let Some(resolvers) = self.resolvers(installation).await? else { return Ok(()) };
         let host = body.host_config.get_or_insert_default();
         host.dns = Some(resolvers);
         let endpoints = body.networking_config.get_or_insert_default().endpoints_config.get_or_insert_default();
-        endpoints.entry(host.network_mode.clone().unwrap_or_default()).or_default().mac_address =
-            Some(mac_of(&task.name));
+        endpoints.entry(host.network_mode.clone().unwrap_or_default()).or_default().mac_address = Some(mac_of(name));
         body.labels.get_or_insert_default().insert(labels::GUARDED.into(), String::new());
         Ok(())
     }
@@ -102,14 +114,12 @@ impl DockerNode {
     }
 
     /// Does what has to precede a container's first start.
-    pub(super) async fn prepare_start(&self, id: &str) -> Result<(), Fault> {
-        let container = within(CHANGE_DEADLINE, self.docker.inspect_container(id, None)).await?;
-        let is_under_gvisor = crate::gvisor::runs(&container);
-        if inspect::run_mark(&container).is_none() {
-            self.merge_anonymous_volumes(&container).await?;
-            self.make_covered_folders(id, container.host_config.unwrap_or_default()).await?;
-            self.hand_over_workdir(id, container.config.unwrap_or_default()).await?;
+    pub(super) async fn prepare_start(&self, id: &str, container: &ContainerInspectResponse) -> Result<(), Fault> {
+        if inspect::run_mark(container).is_none() {
+            self.merge_anonymous_volumes(container).await?;
+            self.make_covered_folders(id, container.host_config.clone().unwrap_or_default()).await?;
+            self.hand_over_workdir(id, container.config.clone().unwrap_or_default()).await?;
         }
-        if is_under_gvisor { self.keep_tmp(id).await } else { Ok(()) }
+        if crate::gvisor::runs(container) { self.keep_tmp(id).await } else { Ok(()) }
     }
 }

@@ -33,7 +33,7 @@ struct Update<'a> {
 
 /// A container of the first release's has an address of Docker's choosing, and only while it runs.
 fn guarded(container: ContainerSummary) -> Option<(Guarded, String)> {
-    let name = container.names.as_ref()?.first()?.trim_start_matches('/').to_owned();
+    let name = inspect::name(&container)?.to_owned();
     let networks = container.network_settings.as_ref().and_then(|settings| settings.networks.as_ref());
     let chosen = networks.into_iter().flatten().find_map(|(_, network)| network.mac_address.clone());
     let has_own_mac = container.labels.as_ref()?.contains_key(labels::GUARDED);
@@ -79,6 +79,10 @@ impl Egress for DockerNode {
             is_of_node,
             subject: subject.map(|container| container.name.clone()),
         }))
+    }
+
+    async fn check_ahead(&self, installation: &Id) -> Result<(), Fault> {
+        self.install_firewall(installation, false).await.map(drop)
     }
 
     async fn take_refusals(&self, installation: &Id) -> Result<BTreeMap<Ref, Refusals>, Fault> {
@@ -146,7 +150,9 @@ impl Update<'_> {
             return Ok(());
         };
         let found = within(READ_DEADLINE, self.node.docker.inspect_container(name, None)).await?;
-        if found.host_config.and_then(|host| host.dns).is_some_and(|resolvers| !resolvers.is_empty()) {
+        // A container whose infra container is gone cannot start, and is replaced.
+        let Some(owner) = self.node.network_owner(&found).await? else { return Ok(()) };
+        if owner.host_config.and_then(|host| host.dns).is_some_and(|resolvers| !resolvers.is_empty()) {
             return Ok(());
         }
         let why = "for egress rules, a container has to be made while its node has a working firewall, and a resolver \

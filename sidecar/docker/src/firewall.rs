@@ -3,12 +3,14 @@
 use crate::fault::of_ssh;
 use crate::networks::{sandbox_bridge, service_bridges};
 use crate::policies::Chains;
+use crate::saved_rules::{self, SavedRules};
 use crate::{DockerNode, READ_DEADLINE, proxy};
 use davit_egress::{CLOSED, PRIVATE};
 use davit_runtime::{Fault, FaultKind};
 use davit_shared::model::api::Firewall;
 use davit_shared::model::id::Id;
 use davit_ssh::{Link, Ran};
+use std::sync::MutexGuard;
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
@@ -23,6 +25,9 @@ pub struct Check {
     pub firewall: Firewall,
     pub chains: Chains,
     resolvers: Vec<String>,
+    /// The digest of the shared rules, as they were seen both before and after a run of the script. While it stays the
+    /// same, another run would change nothing.
+    settled: Option<blake3::Hash>,
     at: Instant,
 }
 
@@ -30,7 +35,15 @@ fn absent(why: &str) -> Firewall {
     Firewall { active: false, error: Some(why.trim().into()) }
 }
 
+fn too_slow() -> Fault {
+    Fault::new(FaultKind::TimedOut, "iptables did not finish in time")
+}
+
 impl Check {
+    fn resolvers(&self) -> Option<Vec<String>> {
+        self.firewall.active.then(|| self.resolvers.clone())
+    }
+
     fn of(ran: &Ran, prefix: &str) -> Self {
         let (resolvers, rest): (Vec<_>, Vec<_>) = ran.output.lines().partition(|line| line.starts_with(RESOLVER));
         let firewall = match ran.succeeded {
@@ -45,14 +58,22 @@ impl Check {
             )),
         };
         let resolvers = resolvers.iter().map(|line| line[RESOLVER.len()..].into()).collect();
-        Self { firewall, chains: Chains::parse(prefix, &rest), resolvers, at: Instant::now() }
+        Self { firewall, chains: Chains::parse(prefix, &rest), resolvers, settled: None, at: Instant::now() }
     }
 }
 
 impl DockerNode {
+    /// Without `afresh`, the script is run only if the node's rules have changed. Reading them takes a tenth as long.
     pub(super) async fn install_firewall(&self, installation: &Id, afresh: bool) -> Result<Check, Fault> {
         let mut known = self.firewall.lock().await;
         if let Some(check) = known.as_ref().filter(|check| !afresh && check.at.elapsed() < FIREWALL_TRUSTED_FOR) {
+            return Ok(check.clone());
+        }
+        let before = if afresh { None } else { self.read_rules(installation).await? };
+        if let Some((check, rules)) = known.as_mut().zip(before.as_ref())
+            && check.settled == Some(rules.shared)
+        {
+            (check.chains, check.at) = (rules.chains.clone(), Instant::now());
             return Ok(check.clone());
         }
         let mut check =
@@ -60,14 +81,33 @@ impl DockerNode {
         if matches!(self.link, Link::Local) {
             check.firewall = absent("`davit dev` leaves this machine's firewall alone");
         }
+        if let Some(before) = before.filter(|_| check.firewall.active) {
+            check.settled = self.read_rules(installation).await?.map(|it| it.shared).filter(|it| *it == before.shared);
+        } else if let Some(last) = known.as_ref().filter(|it| check.firewall.active && it.resolvers == check.resolvers)
+        {
+            check.settled = last.settled;
+        }
+        *self.known_resolvers() = check.resolvers();
         Ok(known.insert(check).clone())
+    }
+
+    fn known_resolvers(&self) -> MutexGuard<'_, Option<Vec<String>>> {
+        self.resolvers.lock().expect("no holder panics")
+    }
+
+    /// `None` if the node cannot say.
+    async fn read_rules(&self, installation: &Id) -> Result<Option<SavedRules>, Fault> {
+        let Link::Ssh(session) = &self.link else { return Ok(None) };
+        let ran = timeout(READ_DEADLINE, session.shell(saved_rules::SCRIPT, &[], "")).await;
+        let ran = ran.map_err(|_| too_slow())?.map_err(of_ssh)?;
+        let parse = || SavedRules::parse(&ran.output, &sandbox_bridge(installation), &service_bridges(installation));
+        Ok(ran.succeeded.then(parse).flatten())
     }
 
     /// The resolvers that the firewall lets containers ask, as of its last check. `None` if it does not work.
     pub(super) async fn resolvers(&self, installation: &Id) -> Result<Option<Vec<String>>, Fault> {
-        let of = |check: &Check| check.firewall.active.then(|| check.resolvers.clone());
-        let known = self.firewall.lock().await.as_ref().and_then(of);
-        if known.is_some() { Ok(known) } else { Ok(of(&self.install_firewall(installation, false).await?)) }
+        let known = self.known_resolvers().clone();
+        if known.is_some() { Ok(known) } else { Ok(self.install_firewall(installation, false).await?.resolvers()) }
     }
 
     /// Answers with a fault if the script's outcome is not known.
@@ -77,7 +117,6 @@ impl DockerNode {
         let port = proxy::ports(installation).traffic.to_string();
         let arguments = [action, &sandbox_bridge(installation), &service_bridges(installation), &port, &ranges];
         let ran = timeout(READ_DEADLINE, session.shell(include_str!("firewall.sh"), &arguments, input)).await;
-        let ran = ran.map_err(|_| Fault::new(FaultKind::TimedOut, "iptables did not finish in time"))?;
-        ran.map_err(of_ssh)
+        ran.map_err(|_| too_slow())?.map_err(of_ssh)
     }
 }

@@ -99,7 +99,7 @@ impl Exec for DockerNode {
     }
 
     async fn dial_guest(&self, container: &str) -> Result<Option<Box<dyn Stream>>, Fault> {
-        let networks = self.inspect_running(container).await?.network_settings.and_then(|settings| settings.networks);
+        let networks = self.network_of(&self.inspect_running(container).await?).await?.networks;
         let Some(address) = networks.iter().flat_map(|all| all.values()).find_map(|it| self.route_to(it)) else {
             return self.pipe_to_guest(container).await.map(Some);
         };

@@ -1,12 +1,13 @@
 //! Reading a container's state, and why it exited.
 
 use crate::fault::{OrAbsent, within};
-use crate::{DockerNode, READ_DEADLINE, labels};
+use crate::{DockerNode, READ_DEADLINE, infra, labels};
 use bollard::models::{
     ContainerConfig, ContainerInspectResponse, ContainerSummary, ContainerSummaryStateEnum, EndpointSettings,
 };
 use davit_monitor::KillReason;
 use davit_runtime::{ContainerInfo, Fault, FaultKind, Listed, Run};
+use davit_shared::model::id::Id;
 use davit_shared::model::vocabulary::ExitCause;
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -29,6 +30,19 @@ impl DockerNode {
         }
     }
 
+    /// The installation's containers. One that has joined an infra container has that one's address.
+    pub(super) async fn list_tasks(&self, installation: &Id) -> Result<Vec<Listed>, Fault> {
+        let containers = self.list_containers(labels::filter(installation)).await?;
+        let mut infra = self.list_infra(installation).await?;
+        let with_network = |mut container: ContainerSummary| {
+            if let Some(joined) = name(&container).and_then(|name| infra.remove(name)) {
+                container.network_settings = joined.network_settings;
+            }
+            listed(container)
+        };
+        Ok(containers.into_iter().filter_map(with_network).collect())
+    }
+
     /// The settings of one of Davit's own long-lived containers, if that is running and is not being restarted.
     pub(super) async fn running_helper(&self, name: &str) -> Result<Option<ContainerConfig>, Fault> {
         let found = within(READ_DEADLINE, self.docker.inspect_container(name, None).or_absent()).await?;
@@ -43,7 +57,7 @@ impl DockerNode {
         let state = container.state.clone().unwrap_or_default();
         let run = match (state.running, &run_mark) {
             (Some(true), _) => Run::Running {
-                address: address(container.network_settings.and_then(|settings| settings.networks)),
+                address: address(self.network_of(&container).await?.networks),
                 paused: state.paused == Some(true),
             },
             (_, None) => Run::NotStarted,
@@ -86,18 +100,33 @@ pub fn run_mark(container: &ContainerInspectResponse) -> Option<String> {
     container.state.as_ref()?.started_at.clone().filter(|started| !started.starts_with("0001-"))
 }
 
+/// A paused container counts as running.
+pub fn is_running(container: &ContainerInspectResponse) -> bool {
+    container.state.as_ref().is_some_and(|state| state.running == Some(true))
+}
+
+pub fn is_listed_as_running(container: &ContainerSummary) -> bool {
+    matches!(container.state, Some(ContainerSummaryStateEnum::RUNNING | ContainerSummaryStateEnum::PAUSED))
+}
+
+pub fn name(container: &ContainerSummary) -> Option<&str> {
+    Some(container.names.as_ref()?.first()?.trim_start_matches('/'))
+}
+
 pub fn listed(container: ContainerSummary) -> Option<Listed> {
+    let running = is_listed_as_running(&container);
+    let volumes = container.mounts.into_iter().flatten().filter_map(|mount| mount.name);
     Some(Listed {
+        running,
         id: container.id?,
         owner: labels::owner(&container.labels?)?,
         paused: container.state == Some(ContainerSummaryStateEnum::PAUSED),
-        running: matches!(
-            container.state,
-            Some(ContainerSummaryStateEnum::RUNNING | ContainerSummaryStateEnum::PAUSED)
-        ),
         address: address(container.network_settings.and_then(|settings| settings.networks)),
         created_at: container.created.and_then(|seconds| jiff::Timestamp::from_second(seconds).ok()),
-        volumes: container.mounts.into_iter().flatten().filter_map(|mount| Some(mount.name?.as_str().into())).collect(),
+        volumes: volumes
+            .filter(|name| !name.starts_with(infra::VOLUME_PREFIX))
+            .map(|name| name.as_str().into())
+            .collect(),
     })
 }
 

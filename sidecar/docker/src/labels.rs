@@ -16,6 +16,7 @@ const NAME: &str = "davit.name";
 const ARCHIVER: &str = "davit.archiver";
 const PROXY: &str = "davit.proxy";
 const MONITOR: &str = "davit.monitor";
+const INFRA: &str = "davit.infra";
 const INPUT: &str = "davit.input";
 const OWNER: &str = "davit.owner";
 const OWNER_NAME: &str = "davit.owner_name";
@@ -56,6 +57,20 @@ pub fn of_proxy(installation: &Id) -> HashMap<String, String> {
 /// Like the proxy, the monitor is not among its installation's containers.
 pub fn of_monitor(installation: &Id) -> HashMap<String, String> {
     HashMap::from([(MONITOR.into(), installation.to_string())])
+}
+
+/// An infra container is made before its resource, and is not among its installation's containers. The volume that has its
+/// program is labelled in the same way.
+pub fn of_infra(installation: &Id) -> HashMap<String, String> {
+    HashMap::from([(INFRA.into(), installation.to_string())])
+}
+
+pub fn is_infra_of(labels: &HashMap<String, String>, installation: &Id) -> bool {
+    labels.get(INFRA).is_some_and(|id| id == installation.as_str())
+}
+
+pub fn infra(installation: &Id) -> Filters {
+    HashMap::from([("label".into(), vec![format!("{INFRA}={installation}")])])
 }
 
 pub fn archivers(installation: &Id) -> Filters {

@@ -18,6 +18,7 @@ mod hard_limits;
 mod helper;
 mod image_volumes;
 mod images;
+mod infra;
 mod inputs;
 mod inspect;
 mod labels;
@@ -33,9 +34,11 @@ mod places;
 mod policies;
 mod proxy;
 mod registries;
+mod saved_rules;
 mod seccomp;
 mod shell_stop;
 mod snapshots;
+mod spares;
 mod sparse;
 mod stats;
 mod unpack;
@@ -79,6 +82,8 @@ pub struct DockerNode {
     host: Option<String>,
     /// The last check of the firewall over this connection. Whoever changes the firewall holds the lock.
     firewall: tokio::sync::Mutex<Option<firewall::Check>>,
+    /// The resolvers of that check, apart from it so that a create need not wait for the next check to end.
+    resolvers: std::sync::Mutex<Option<Vec<String>>>,
     /// The proxy and its policies, as this connection last knew them.
     proxy: std::sync::Mutex<Option<(proxy::Proxy, davit_egress::control::Versions)>>,
     /// Whether the proxy's build has been compared with this sidecar's.
@@ -152,6 +157,7 @@ impl Runtime for DockerNode {
                 (Capability::DiskQuota, self.has_quotas().await?),
                 (Capability::Gvisor, gvisor::runtime(&info).is_some()),
             ]),
+            allows_spares: spares::are_possible(&info),
             arch: info.architecture.unwrap_or_default().parse().map_err(|why| Fault::new(FaultKind::Rejected, why))?,
             millicores: amount(info.ncpu.map(|cores| cores * 1000)),
             mib: amount(info.mem_total.map(|bytes| bytes >> 20)),
@@ -160,7 +166,7 @@ impl Runtime for DockerNode {
     }
 
     async fn list(&self, installation: &Id) -> Result<Vec<Listed>, Fault> {
-        Ok(self.list_containers(labels::filter(installation)).await?.into_iter().filter_map(inspect::listed).collect())
+        self.list_tasks(installation).await
     }
 
     fn exits(&self) -> BoxStream<'_, Ref> {
@@ -186,9 +192,12 @@ impl Runtime for DockerNode {
     }
 
     async fn start(&self, id: &str) -> Result<(), Fault> {
-        self.prepare_start(id).await?;
-        within(CHANGE_DEADLINE, self.docker.start_container(id, None)).await?;
-        self.announce(id).await
+        let container = within(CHANGE_DEADLINE, self.docker.inspect_container(id, None)).await?;
+        self.prepare_start(id, &container).await?;
+        match infra::joined_by(&container) {
+            Some(_) => self.start_joined(&container).await,
+            None => self.start_with_network(id).await,
+        }
     }
 
     async fn resize(&self, id: &str, limits: davit_runtime::Limits) -> Result<(), Fault> {
@@ -247,6 +256,7 @@ impl Runtime for DockerNode {
 
     async fn tear_down(&self, installation: &Id) -> Result<(), Fault> {
         if self.list(installation).await?.is_empty() {
+            self.remove_all_infra(installation).await?;
             self.remove_networks(installation, |_| true).await?;
             self.images()?.remove(&helper::image(installation)).await?;
             self.remove_archivers(installation, true).await?;
@@ -292,6 +302,12 @@ impl Runtime for DockerNode {
 
     fn snapshots(&self) -> Result<&dyn davit_runtime::Snapshots, Fault> {
         Ok(self)
+    }
+
+    /// `davit dev` makes none, since they would stay on its user's machine.
+    fn spares(&self) -> Result<&dyn davit_runtime::Spares, Fault> {
+        let unsupported = || Fault::new(FaultKind::Unsupported, "a local node makes no networks ahead");
+        matches!(self.link, Link::Ssh(_)).then_some(self as _).ok_or_else(unsupported)
     }
 
     fn volumes(&self) -> Result<&dyn davit_runtime::Volumes, Fault> {

@@ -3,7 +3,7 @@
 
 use crate::anonymous::anonymous_mounts;
 use crate::fault::{OrAbsent, of_docker, within};
-use crate::{CHANGE_DEADLINE, DockerNode, POLL, READ_DEADLINE, labels, own_images};
+use crate::{CHANGE_DEADLINE, DockerNode, POLL, READ_DEADLINE, infra, labels, own_images};
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::models::{
     ContainerCreateBody, ContainerInspectResponse, HostConfig, HostConfigCgroupnsModeEnum, RestartPolicy,
@@ -68,7 +68,7 @@ fn describe(container: &ContainerInspectResponse, limit: Option<Memory>, docker_
     let owner = labels::owner(container.config.as_ref()?.labels.as_ref()?)?;
     let mounts = container.mounts.as_deref().unwrap_or_default();
     // Docker makes these files at the first start, and names them only from then on.
-    let home = format!("{docker_root}/containers/{}", container.id.as_ref()?);
+    let home = format!("{docker_root}/containers/{}", infra::joined_by(container).or(container.id.as_deref())?);
     let files = ["hostname", "hosts", "resolv.conf"].map(|name| format!("{home}/{name}"));
     let mounted_in_root =
         Vec::from_iter(anonymous_mounts(mounts).filter_map(|mount| mount.source.clone()).chain(files));

@@ -3,10 +3,10 @@
 use crate::{labels, logs, networks};
 use bollard::models::{
     ContainerCreateBody, ContainerUpdateBody, DeviceRequest, EndpointSettings, HealthConfig, HostConfig, Mount,
-    MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
+    MountType, MountVolumeOptions, NetworkingConfig, PortBinding, PortMap,
 };
 use davit_runtime::{CacheMount, Limits, MAX_PROCESSES, TaskConfig, VolumeMount, linux_capabilities};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 
 /// A cap is a quota and not a number of CPUs, which the engine refuses if the node has fewer.
@@ -60,15 +60,19 @@ pub fn limits(Limits { shape, memory: memory_limit, cpu }: Limits) -> ContainerU
     }
 }
 
-pub fn create_body(task: &TaskConfig) -> ContainerCreateBody {
-    let ContainerUpdateBody { cpu_shares, cpu_period, cpu_quota, memory_reservation, memory, memory_swap, .. } =
-        limits(task.limits);
+pub fn port_bindings(ports: &BTreeMap<u16, SocketAddr>) -> PortMap {
     let binding = |(port, published): (&u16, &SocketAddr)| {
         let host =
             PortBinding { host_ip: Some(published.ip().to_string()), host_port: Some(published.port().to_string()) };
         (format!("{port}/tcp"), Some(vec![host]))
     };
-    let bindings: HashMap<_, _> = task.ports.iter().map(binding).collect();
+    ports.iter().map(binding).collect()
+}
+
+pub fn create_body(task: &TaskConfig) -> ContainerCreateBody {
+    let ContainerUpdateBody { cpu_shares, cpu_period, cpu_quota, memory_reservation, memory, memory_swap, .. } =
+        limits(task.limits);
+    let bindings = port_bindings(&task.ports);
     let network = networks::name(&task.owner.installation, &task.network);
     let named = (!task.aliases.is_empty()).then(|| {
         let endpoint = EndpointSettings { aliases: Some(task.aliases.clone()), ..Default::default() };

@@ -48,7 +48,7 @@ impl DockerNode {
     pub(super) async fn import_own_image(&self, image: &str, files: &[File]) -> Result<(), Fault> {
         let member = |(path, bytes): &File| {
             let content = Some((bytes.len() as u64, stream::iter([Ok(Bytes::from_static(bytes))]).boxed()));
-            in_tar((Entry { path: (*path).into(), mode: None, content }, Attributes { owner: (0, 0), mode: 0o700 }))
+            in_tar((Entry { path: (*path).into(), mode: None, content }, Attributes { owner: (0, 0), mode: 0o755 }))
         };
         let tar = stream::iter(files.iter().map(member).collect::<Vec<_>>()).flatten().chain(zeros(2 * BLOCK));
         let options = CreateImageOptions { from_src: Some("-".into()), repo: Some(image.into()), ..Default::default() };

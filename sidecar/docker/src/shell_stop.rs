@@ -43,8 +43,7 @@ impl DockerNode {
     /// the stop signal. Answers with the stop signal's name, or `None` if the container is not running.
     pub(super) async fn signal_behind_shell(&self, id: &str, wanted: Option<&str>) -> Result<Option<String>, Fault> {
         let found = within(CHANGE_DEADLINE, self.docker.inspect_container(id, None).or_absent()).await?;
-        let Some(container) = found.filter(|it| it.state.as_ref().is_some_and(|state| state.running == Some(true)))
-        else {
+        let Some(container) = found.filter(crate::inspect::is_running) else {
             return Ok(None);
         };
         // The engine takes gVisor's process ids for the node's, and so lists the wrong processes.

@@ -3,7 +3,7 @@
 //! - [`Guests`] connects to a container's guest, and starts one if there is none.
 //! - A [`Call`] is one request. The guest is not trusted, so a call bounds and checks what it answers.
 //! - `published` reaches a guest whose port is published.
-//! - `programs` has the guest's program, the archiver's, the fetcher's and the loader's, for each architecture.
+//! - `programs` has the guest and the other programs that run on nodes, for each architecture.
 
 mod call;
 mod guests;
@@ -12,4 +12,4 @@ pub mod published;
 
 pub use call::{Call, GUEST_LOST, call_error};
 pub use guests::{Connection, Guests, Way};
-pub use programs::{archiver, capabilities, certificates, fetcher, loader, monitor, program, proxy};
+pub use programs::{archiver, capabilities, certificates, fetcher, infra, loader, monitor, program, proxy};

@@ -18,6 +18,7 @@ macro_rules! built {
 static GUEST: [&[u8]; 2] = built!("davit-guest");
 static ARCHIVER: [&[u8]; 2] = built!("davit-archiver");
 static FETCHER: [&[u8]; 2] = built!("davit-fetcher");
+static INFRA: [&[u8]; 2] = built!("davit-infra");
 static MONITOR: [&[u8]; 2] = built!("davit-monitor");
 static PROXY: [&[u8]; 2] = built!("davit-proxy");
 static LOADER: [&[u8]; 2] = built!("davit-loader");
@@ -28,6 +29,10 @@ pub fn program(arch: Arch) -> Result<&'static [u8], Fault> {
 
 pub fn archiver(arch: Arch) -> Result<&'static [u8], Fault> {
     choose(ARCHIVER, "archiver", arch)
+}
+
+pub fn infra(arch: Arch) -> Result<&'static [u8], Fault> {
+    choose(INFRA, "infra program", arch)
 }
 
 pub fn monitor(arch: Arch) -> Result<&'static [u8], Fault> {

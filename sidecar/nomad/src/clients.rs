@@ -109,6 +109,7 @@ impl Cluster {
             open.map(|it| of(&it.node_resources).saturating_sub(of(&it.reserved_resources))).sum::<u64>()
         };
         Ok(Facts {
+            allows_spares: false,
             arch: self.spec.arch(),
             millicores: (offered(|it| it.cpu.cpu_shares) * 1000 / mean_mhz(&clients)).try_into().unwrap_or(u32::MAX),
             mib: offered(|it| it.memory.mib).try_into().unwrap_or(u32::MAX),

@@ -30,6 +30,9 @@ pub trait Egress: Send + Sync {
     /// Puts the firewall in place, and reads which policies the node has. Read what they should be only after this call.
     async fn begin(&self, installation: &Id, scope: Scope<'_>) -> Result<Box<dyn PolicyUpdate + '_>, Fault>;
 
+    /// Checks the firewall, so that a start which follows within a moment need not wait for that.
+    async fn check_ahead(&self, installation: &Id) -> Result<(), Fault>;
+
     /// What each resource has been refused since the last call.
     async fn take_refusals(&self, installation: &Id) -> Result<BTreeMap<Ref, Refusals>, Fault>;
 }

@@ -50,6 +50,7 @@ impl Fault {
             FaultKind::GuestUnavailable => "guest_unavailable",
             FaultKind::NameTaken
             | FaultKind::NetworkMissing
+            | FaultKind::InfraMissing
             | FaultKind::NotRunning
             | FaultKind::Frozen
             | FaultKind::Engine => "docker_error",
@@ -90,6 +91,8 @@ pub enum FaultKind {
     NameTaken,
     PortTaken,
     NetworkMissing,
+    /// The container joined a spare network that is gone, and so can never start again.
+    InfraMissing,
     /// The node should have a firewall, and has none that works.
     NoFirewall,
     /// The node has no space for the container to run.

@@ -2,7 +2,8 @@
 //!
 //! A driver implements [`Runtime`], and hands it out through a [`Connector`]. It may add any of the optional parts:
 //! [`Egress`], [`Exec`], [`Files`], [`Images`], [`Inputs`], [`Monitor`], [`Networks`], [`Pause`], [`Snapshots`] and
-//! [`Volumes`]. Each part is one of a node's capabilities. Controllers see nothing else of a driver.
+//! [`Volumes`]. Each part is one of a node's capabilities. [`Spares`] is a part too, which changes only how soon a
+//! container starts. Controllers see nothing else of a driver.
 //!
 //! A stream that a driver returns must be read without pause, unless its connection is the caller's own: SSH stalls
 //! every channel of a connection while one is full.
@@ -21,6 +22,7 @@ mod monitor;
 mod networks;
 mod runtime;
 mod snapshots;
+mod spares;
 mod task;
 mod volumes;
 
@@ -38,5 +40,6 @@ pub use monitor::Monitor;
 pub use networks::{Network, Networks};
 pub use runtime::{ContainerInfo, ContainerPort, Facts, Listed, Pause, Printed, Run, Runtime, Stream, capabilities};
 pub use snapshots::Snapshots;
+pub use spares::{SpareConfig, Spares, UnusedSpare};
 pub use task::{Limits, Owner, TaskConfig, VolumeMount};
 pub use volumes::{FoundVolume, VolumeOwner, VolumeTag, Volumes};

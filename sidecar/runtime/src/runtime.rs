@@ -1,8 +1,8 @@
 //! The methods that every driver has. Each call has its own deadline, unless it says that the caller sets one.
 
 use crate::{
-    Credentials, Egress, Exec, Fault, Files, Images, Inputs, Limits, Monitor, Networks, Owner, Snapshots, TaskConfig,
-    Volumes,
+    Credentials, Egress, Exec, Fault, FaultKind, Files, Images, Inputs, Limits, Monitor, Networks, Owner, Snapshots,
+    Spares, TaskConfig, Volumes,
 };
 use davit_shared::model::api::{Disk, Stats};
 use davit_shared::model::id::Id;
@@ -27,6 +27,8 @@ pub struct Facts {
     pub disk: Option<Disk>,
     /// The capabilities that depend on the engine and its settings, and not on the driver's parts.
     pub capabilities: Capabilities,
+    /// Whether the engine's settings let a container join a spare network.
+    pub allows_spares: bool,
 }
 
 /// One of an installation's containers.
@@ -75,8 +77,15 @@ impl ContainerInfo {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Run {
     NotStarted,
-    Running { address: Option<IpAddr>, paused: bool },
-    Exited { code: i64, cause: ExitCause },
+    /// A container that has lost its network has no address.
+    Running {
+        address: Option<IpAddr>,
+        paused: bool,
+    },
+    Exited {
+        code: i64,
+        cause: ExitCause,
+    },
 }
 
 /// The ways to one of a container's ports.
@@ -202,6 +211,10 @@ pub trait Runtime: Send + Sync {
 
     fn snapshots(&self) -> Result<&dyn Snapshots, Fault> {
         Err(Fault::unsupported(&Capability::Snapshots))
+    }
+
+    fn spares(&self) -> Result<&dyn Spares, Fault> {
+        Err(Fault::new(FaultKind::Unsupported, "it cannot make networks ahead"))
     }
 
     fn volumes(&self) -> Result<&dyn Volumes, Fault> {

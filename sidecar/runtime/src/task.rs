@@ -34,6 +34,8 @@ pub struct TaskConfig {
     pub stop_signal: Option<String>,
     pub env: BTreeMap<String, String>,
     pub network: Network,
+    /// Whether a spare network has been made for a container of this name. The driver may use it.
+    pub has_spare: bool,
     /// The names by which the other containers on a group's network reach this one.
     pub aliases: Vec<String>,
     /// The node's address to publish each container port on.

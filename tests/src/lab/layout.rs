@@ -117,6 +117,11 @@ impl Redis {
         self.call(&["EXISTS", &Prefix::default().key("v2:pooled")])
     }
 
+    /// Whether any node has yet to be given the spare networks that its starts have ordered.
+    pub fn has_spare_orders(&self) -> bool {
+        self.call(&["EXISTS", &Prefix::default().key("v2:spares:due")])
+    }
+
     /// How many execs, reads of logs and file transfers are open.
     pub fn open_calls(&self) -> usize {
         let start = Prefix::default().key("call:");

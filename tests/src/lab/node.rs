@@ -7,6 +7,7 @@ use bollard::models::{ContainerInspectResponse, ContainerSummary};
 use bollard::query_parameters::ListContainersOptions;
 use bollard::{API_DEFAULT_VERSION, Docker};
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -110,15 +111,25 @@ impl Node {
         run(self.command("docker").args(arguments))
     }
 
-    /// All the node's containers, running or not, except for the monitor and the proxy, and for archivers, which end by themselves.
+    /// All the node's containers, running or not, except for the monitor, the proxy and infra containers, and for archivers, which
+    /// end by themselves.
     pub async fn containers(&self) -> Vec<ContainerSummary> {
         let options = ListContainersOptions { all: true, ..Default::default() };
         let is_helper = |it: &ContainerSummary| {
             it.labels.as_ref().is_some_and(|it| {
-                ["davit.archiver", "davit.monitor", "davit.proxy"].iter().any(|label| it.contains_key(*label))
+                ["davit.archiver", "davit.infra", "davit.monitor", "davit.proxy"]
+                    .iter()
+                    .any(|label| it.contains_key(*label))
             })
         };
         self.docker.list_containers(Some(options)).await.unwrap().into_iter().filter(|it| !is_helper(it)).collect()
+    }
+
+    /// Whether each infra container runs, by the name of the container that it is for.
+    pub fn infra_containers(&self) -> BTreeMap<String, bool> {
+        let listed = self.cli(&["ps", "--all", "--filter=label=davit.infra", "--format={{.Names}} {{.State}}"]).ok();
+        let rows = listed.lines().map(|line| line.split_once("-network ").unwrap());
+        rows.map(|(name, state)| (name.into(), state == "running")).collect()
     }
 
     /// The root of a running container, with all its mounts, as the lab sees it.

@@ -6,6 +6,7 @@ use nix::unistd::Pid;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 const LINES_SHOWN_ON_FAILURE: usize = 25;
 
@@ -91,6 +92,13 @@ impl Process {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         let kib = status.split(field).nth(1).unwrap().split_whitespace().next().unwrap();
         kib.parse::<f64>().unwrap() / 1024.0
+    }
+
+    /// The CPU time that the threads which it still has have used.
+    pub fn cpu_time(&self) -> Duration {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();
+        let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+        stats.map(|stat| Duration::from_nanos(stat.split(' ').next().unwrap().parse().unwrap())).sum()
     }
 
     pub fn has_exited(&mut self) -> bool {

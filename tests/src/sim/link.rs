@@ -85,6 +85,7 @@ impl Runtime for Link {
 
     async fn facts(&self) -> Result<Facts, Fault> {
         let facts = Facts {
+            allows_spares: false,
             arch: Arch::Amd64,
             millicores: 16_000,
             mib: 65_536,

@@ -127,9 +127,12 @@ pub struct Allocation<Spec = Container, Status = Progress> {
     /// The name of the allocation's task in a replica, or of its step in a flow. A sandbox's allocation has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
-    /// The subnet of the allocation's group.
+    /// The subnet of the allocation's group, unless its container has no neighbours there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subnet: Option<u16>,
+    /// Whether the allocation took a spare network, and with that its id and its host ports.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_spare: bool,
     pub spec: Spec,
     pub progress: Status,
 }
@@ -140,9 +143,10 @@ pub type StoredAllocation = Allocation<RawJson, RawJson>;
 impl StoredAllocation {
     /// `None` if a later release wrote the allocation.
     pub fn parse(&self) -> Option<Allocation> {
-        let Self { id, group, node, address, host_ports, volumes, task, subnet, spec, progress } = self.clone();
+        let Self { id, group, node, address, host_ports, volumes, task, subnet, has_spare, spec, progress } =
+            self.clone();
         let (spec, progress) = (spec.parse().ok()?, progress.parse().ok()?);
-        Some(Allocation { id, group, node, address, host_ports, volumes, task, subnet, spec, progress })
+        Some(Allocation { id, group, node, address, host_ports, volumes, task, subnet, has_spare, spec, progress })
     }
 }
 
@@ -194,6 +198,7 @@ impl Allocation {
             volumes: GroupVolumes::new(),
             task: None,
             subnet: None,
+            has_spare: false,
             spec,
             progress: Progress::default(),
         }

@@ -16,6 +16,7 @@ mod sandbox;
 mod schedule;
 mod service;
 mod service_view;
+mod spare;
 mod view;
 mod volume;
 mod workload;
@@ -46,6 +47,7 @@ pub use service::{
 pub use service_view::{
     FreeCapacity, Home, KeptRevision, NodeStanding, ReplicaView, Required, Reservation, ServiceView,
 };
+pub use spare::{Spare, SpareClass, Spares};
 pub use view::{Blueprints, PoolSummary, QuotaAmounts, ResourceView};
 pub use volume::{SnapshotRecord, VolumeRecord};
 pub use workload::{Charge, SealInfo, SecretVersionId, SecretVersions, TokenRecord, WaitQueue, Waits, WorkloadRecord};

@@ -25,6 +25,8 @@ sparse! {
         pub unguarded: bool,
         /// Set if the node's calls kept timing out. It takes no new work until this time.
         pub skipped_until: Option<Moment>,
+        /// How many spare networks the node may have.
+        pub spare_limit: u32,
         pub fleet: Option<FleetName>,
         /// The namespace that the node's work is in, if it is a Nomad cluster.
         pub namespace: Option<String>,

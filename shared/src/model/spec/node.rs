@@ -17,6 +17,11 @@ const MAX_CPU: Cpu = Cpu { millicores: 1_024_000 };
 const MAX_MEMORY: Memory = Memory { mib: 16 * 1024 * 1024 };
 /// A Linux bridge has 1,023 ports.
 pub(super) const MAX_SLOTS: u32 = 1000;
+/// Spare networks are on the same bridge as the containers in those slots.
+const MAX_SLOTS_AND_SPARES: u32 = 1016;
+const MAX_SPARES: u32 = 64;
+/// By default a node may have one spare network for this much of its memory.
+const MIB_FOR_A_SPARE: u32 = 256;
 
 checked_string!(SshHost, check_host, [String], "A host name or IP address.");
 
@@ -147,6 +152,10 @@ pub struct NodeSpec {
     pub fleet: Option<Name>,
     #[serde(skip_serializing_if = "Capacity::is_default")]
     pub capacity: Capacity,
+    /// The most networks that are made ahead on the node, so that containers start sooner. By default it is one for each
+    /// 256 MiB of memory, up to 64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spare_networks: Option<u32>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     pub labels: Labels,
@@ -180,6 +189,12 @@ impl NodeSpec {
         )
     }
 
+    /// How many spare networks the node may have, given how much memory it has.
+    pub fn spare_limit(&self, mib: u32) -> u32 {
+        let wanted = self.spare_networks.unwrap_or((mib / MIB_FOR_A_SPARE).min(MAX_SPARES));
+        wanted.min(MAX_SLOTS_AND_SPARES.saturating_sub(self.capacity.slots.unwrap_or(Capacity::DEFAULT_SLOTS)))
+    }
+
     fn check_common_fields(&self, invalid: &mut Invalid) {
         if let Some(address) = self.private_address.map(|address| address.to_canonical()) {
             invalid.require(
@@ -192,6 +207,7 @@ impl NodeSpec {
         invalid.require_between("capacity.cpu", self.capacity.cpu, Cpu { millicores: 10 }, MAX_CPU);
         invalid.require_between("capacity.memory", self.capacity.memory, Memory { mib: 8 }, MAX_MEMORY);
         invalid.require_between("capacity.disk", self.capacity.disk, Memory { mib: 1 }, Memory { mib: u32::MAX });
+        invalid.require_between("spare_networks", self.spare_networks, 0, MAX_SPARES);
         check_labels("labels", &self.labels, invalid);
     }
 }
@@ -209,6 +225,7 @@ impl Spec for NodeSpec {
             region: fields.take("region"),
             fleet: fields.take("fleet"),
             capacity: fields.take_or_default("capacity"),
+            spare_networks: fields.take("spare_networks"),
             labels: fields.take_or_default("labels"),
         }
     }

@@ -36,6 +36,8 @@ pub struct Offer {
     pub capabilities: Capabilities,
     /// The address at which the node publishes ports.
     pub address: IpAddr,
+    /// How many spare networks the node may have.
+    pub spare_limit: u32,
 }
 
 /// The findings of one check of a node.
@@ -280,9 +282,10 @@ pub fn report(tx: &mut Transaction, node: Handle, changes: &Changes, report: &No
     let (is_reached, is_deleted) = (report.offer.is_some(), tx[node].is_deleted());
     tx[node].error = report.error.clone();
     let details = tx[node].node_mut();
-    if let Some(Offer { capacity: total, region, arch, capabilities, address }) = report.offer.clone() {
+    if let Some(Offer { capacity: total, region, arch, capabilities, address, spare_limit }) = report.offer.clone() {
         let (region, allocated) = (region.map(|region| region.to_string()), Amounts::default());
         details.capacity = Some(NodeCapacity { total, allocated, region, arch, capabilities, address });
+        details.spare_limit = spare_limit;
     }
     // Only reaching a lost node brings it back, whatever another sidecar makes of how it fails.
     let (was_lost, is_lost) = (details.lost, report.lost || details.lost && !is_reached);

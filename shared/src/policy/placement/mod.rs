@@ -2,7 +2,7 @@
 //!
 //! - `request`: what is asked and answered. `choice`: finding a node. `reservation`: taking it, and giving it back.
 //! - `requirements`, `tags`: what Redis tests of a node. `ports`: host ports and subnets. `images`: who may use which.
-//! - `preemption`: pool members that make way.
+//! - `preemption`: pool members that make way. `spares`: networks that are made ahead.
 
 mod choice;
 pub mod images;
@@ -11,6 +11,7 @@ pub mod preemption;
 mod request;
 pub mod requirements;
 pub mod reservation;
+pub mod spares;
 pub mod tags;
 
 pub use request::{GroupRequest, Lacking, Migration, NewAllocation, NoCapacity, Placement, Unsupported};

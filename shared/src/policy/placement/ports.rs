@@ -50,6 +50,19 @@ pub fn take(tx: &mut Transaction, node: Handle, project: &Project, count: usize)
     ports
 }
 
+/// Takes ports for a spare network. They rest with no end until the spare is taken or dropped.
+pub fn set_aside(tx: &mut Transaction, node: Handle, count: usize) -> Vec<u16> {
+    let ports = take(tx, node, &Project::default(), count);
+    ports.iter().for_each(|port| tx.write(command!["ZADD", keys::resting_ports(&tx[node].id), "+inf", port]));
+    ports
+}
+
+/// Gives a project the ports that were set aside for a spare network.
+pub fn hand_over(tx: &mut Transaction, node: &Id, project: &Project, ports: &[u16]) {
+    ports.iter().for_each(|port| tx.write(command!["ZREM", keys::resting_ports(node), port]));
+    charge(tx, node, project, ports);
+}
+
 /// A port rests so that a client with a stale address cannot reach the port's next user. A port that was never served
 /// has no such client.
 pub fn give_back(tx: &mut Transaction, node: &Id, project: &Project, port: u16, was_served: bool) {

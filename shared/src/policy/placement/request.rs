@@ -40,6 +40,10 @@ pub struct NewAllocation {
     /// The container's image. A node that has the image is preferred.
     pub(super) image: String,
     pub task: Option<String>,
+    /// Whether the container will have no neighbours in its group, and so stays off the group's network.
+    pub is_alone: bool,
+    /// Whether the container has an init, without which it cannot join a spare network.
+    pub(super) has_init: bool,
     pub(super) spec: RawJson,
     pub(super) progress: RawJson,
 }
@@ -55,6 +59,8 @@ impl NewAllocation {
             volumes,
             image,
             task: None,
+            is_alone: false,
+            has_init: spec.init,
             spec: RawJson::of(&spec),
             progress: RawJson::of(&progress),
         }

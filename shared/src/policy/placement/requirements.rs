@@ -33,7 +33,7 @@ fn tagged(lacking: Lacking, tags: impl Iterator<Item = String>) -> impl Iterator
 }
 
 /// A need of nothing is always met, even where the node's capacity has been lowered past its reservations.
-fn amount(lacking: Lacking, name: &str, needed: u64) -> Option<Requirement> {
+pub fn amount(lacking: Lacking, name: &str, needed: u64) -> Option<Requirement> {
     (needed > 0).then(|| (lacking, Read::at_least(needed as i64, [read!["HGET", key_of_node(keys::free), name]])))
 }
 

@@ -1,31 +1,50 @@
 //! Takes a reservation on a node, and gives it back. A node's counters follow from the groups that records have on it.
 
 use super::choice::Wanted;
-use super::{NewAllocation, Placement, ports};
+use super::{NewAllocation, Placement, ports, spares};
 use crate::model::id::Id;
-use crate::model::record::{Allocation, Group, NodeName, RawJson, StoredAllocation};
+use crate::model::record::{Allocation, Group, NodeName, RawJson, SpareClass, StoredAllocation};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::Container;
-use crate::model::vocabulary::{Kind, State};
+use crate::model::vocabulary::{Capability, Kind, State};
 use crate::policy::kinds::{fleet, node, replica};
 use crate::policy::queue::{self, job, wait_queue};
 use crate::policy::transaction::{Handle, Transaction, command, keys};
 use crate::policy::usage;
 use crate::policy::volumes::{self, pending, root};
 
+/// Spare networks are for the starts that someone waits for, and so not for pool members or replicas.
+fn spare_class(tx: &Transaction, wanted: &Wanted, new: &NewAllocation) -> Option<SpareClass> {
+    let record = &tx[wanted.record];
+    let is_awaited = record.kind == Kind::Sandbox && !record.hidden || record.kind == Kind::Flow && new.is_alone;
+    let can_join = new.has_init && !wanted.request.constraints.capabilities.contains(&Capability::Gvisor);
+    let ports = new.ports.iter().map(|port| port.0).collect();
+    (is_awaited && can_join).then_some(SpareClass { ports, is_for_step: record.kind == Kind::Flow })
+}
+
 fn allocate(tx: &mut Transaction, wanted: &Wanted, group: &mut Group, node: Handle) -> Option<StoredAllocation> {
-    let NewAllocation { id, ports: wanted_ports, volumes: names, task, spec, progress, .. } =
+    let spare = spare_class(tx, wanted, wanted.allocation?).and_then(|class| spares::take(tx, node, class));
+    let NewAllocation { id, ports: wanted_ports, volumes: names, task, is_alone, spec, progress, .. } =
         wanted.allocation?.clone();
-    let host_ports = ports::take(tx, node, &tx[wanted.record].project.clone(), wanted_ports.len());
+    let project = tx[wanted.record].project.clone();
+    let host_ports = match &spare {
+        Some(spare) => {
+            let host_ports = Vec::from_iter(spare.host_ports.values().copied());
+            ports::hand_over(tx, &group.node.id, &project, &host_ports);
+            host_ports
+        }
+        None => ports::take(tx, node, &project, wanted_ports.len()),
+    };
     Some(StoredAllocation {
-        id,
+        has_spare: spare.is_some(),
+        id: spare.map_or(id, |spare| spare.id),
         group: group.id.clone(),
         node: group.node.clone(),
         address: tx[node].node().capacity.as_ref()?.address,
         host_ports: wanted_ports.iter().map(|port| port.0).zip(host_ports).collect(),
         volumes: volumes::mount(tx, wanted.record, group, &names),
         task,
-        subnet: group.subnet,
+        subnet: group.subnet.filter(|_| !is_alone),
         spec,
         progress,
     })

@@ -65,6 +65,7 @@ keys! { "v2:":
     SECRETS = "secrets";
     TEMPLATES = "templates";
     POOLED = "pooled";
+    SPARES_DUE = "spares:due";
     FLEETS = "fleets";
     DEMAND = "demand";
     OUTLOOK = "outlook";

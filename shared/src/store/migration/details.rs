@@ -222,6 +222,7 @@ fn fleet_server(old: &Fields) -> Result<FleetServer> {
 
 fn node(old: &Fields) -> Result<NodeRecord> {
     Ok(NodeRecord {
+        spare_limit: 0,
         namespace: None,
         scheduling: old.get("scheduling")?,
         capacity: old.map("ledger", node_capacity)?,

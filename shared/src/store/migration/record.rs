@@ -59,6 +59,7 @@ fn allocation(old: &Fields) -> Result<StoredAllocation> {
         volumes: mark_blank(old.get("volumes")?),
         task: old.get("task")?,
         subnet: old.get("subnet")?,
+        has_spare: false,
         spec: old.embedded_raw("spec")?,
         progress: RawJson::of(&Progress { claim_hook_ran: progress.get("greeted")?, ..progress.whole()? }),
     })

@@ -256,6 +256,7 @@ impl Calls<'_> {
             }
             match self.start_own(&container.id).await? {
                 Err(fault) if fault.kind == FaultKind::PortTaken => return self.port_taken(fault, port_changes),
+                Err(fault) if fault.kind == FaultKind::InfraMissing => return self.make_way(fault),
                 other => other?,
             }
         }
@@ -305,6 +306,11 @@ impl Calls<'_> {
             // Something else has paused the container.
             Run::Running { paused: true, .. } => {
                 self.change(self.runtime.pause()?.set_paused(&container.id, false)).await??;
+                self.observations.probes -= 1;
+            }
+            // Only a new start gives the container a network again.
+            Run::Running { address: None, .. } if self.allocation.has_spare => {
+                self.change(self.runtime.stop(&container.id, None, Duration::ZERO)).await??;
                 self.observations.probes -= 1;
             }
             Run::Running { address, .. } => {
@@ -422,6 +428,14 @@ impl Calls<'_> {
 
     /// A `disposable` container has never been anyone's.
     pub async fn remove(&mut self, disposable: bool) -> Result<(), AllocationError> {
+        self.remove_containers(disposable).await?;
+        if self.allocation.has_spare {
+            self.change(self.runtime.spares()?.remove(&self.owner.installation, &self.allocation.id)).await??;
+        }
+        Ok(())
+    }
+
+    async fn remove_containers(&mut self, disposable: bool) -> Result<(), AllocationError> {
         if self.allocation.spec.before_start.is_some() && self.allocation.progress.before_start != HookStage::Done {
             self.remove_hook().await?;
         }

@@ -1,6 +1,7 @@
 //! Carries out one [`Op`]: stores its intent, waits its turn on the node, and hands over to `calls`.
 
 use super::calls::{AllocationError, Calls};
+use super::guard::check_firewall_ahead;
 use super::guest::Guest;
 use super::probe::Subject;
 use super::{Observations, Op, Setup, life_cycle, logs, semaphores, task_config};
@@ -382,6 +383,9 @@ impl Driver {
         let vault = Vault { services: &services, project: &project, owner: &resource, phase: phase_of(op) };
         self.intend(work, &vault, allocation, op).await?;
         let runtime = self.runtime(work, allocation).await?;
+        if op == Op::Pull {
+            check_firewall_ahead(runtime.clone(), work.installation.clone());
+        }
         let owner = Owner {
             installation: work.installation.clone(),
             resource: resource.clone(),

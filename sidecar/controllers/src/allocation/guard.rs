@@ -5,15 +5,24 @@ use super::calls::{AllocationError, Calls};
 use super::{Setup, task_config};
 use crate::node::{Subject, ensure_firewall};
 use davit_engine::WorkError;
-use davit_runtime::{ContainerInfo, Fault, FaultKind, Guarded, KnownNode};
+use davit_runtime::{ContainerInfo, Fault, FaultKind, Guarded, KnownNode, Runtime};
 use davit_shared::model::api::Firewall;
+use davit_shared::model::id::Id;
 use davit_shared::model::record::{NodeName, Stage};
 use davit_shared::model::spec::ProjectRules;
 use davit_shared::model::vocabulary::{Capability, Kind};
 use davit_shared::store::Caller;
+use std::sync::Arc;
 use std::time::Duration;
 
 const FIREWALL_RECHECK: Duration = Duration::from_secs(5);
+
+/// Has the firewall checked beside the steps that lead to a start. If that fails, the start checks again and says why.
+pub(super) fn check_firewall_ahead(runtime: Arc<dyn Runtime>, installation: Id) {
+    if runtime.egress().is_ok() {
+        tokio::spawn(async move { runtime.egress()?.check_ahead(&installation).await });
+    }
+}
 
 impl Calls<'_> {
     pub(super) async fn project_rules(&self) -> Result<ProjectRules, WorkError> {
@@ -57,6 +66,16 @@ impl Calls<'_> {
         !self.allocation.progress.takes_rules && self.runtime.egress().is_ok()
     }
 
+    /// Has a sandbox's container that cannot start replaced by a new one, which gets its files. Any other fails with `fault`.
+    pub(super) fn make_way(&mut self, fault: Fault) -> Result<(), AllocationError> {
+        let (progress, generation) = (&mut self.allocation.progress, Some(self.work.lease.generation));
+        if self.owner.resource.kind() != Kind::Sandbox || progress.replaced_in == generation {
+            return Err(fault.into());
+        }
+        (progress.stage, progress.replaced_in) = (Stage::Stopped, generation);
+        Ok(())
+    }
+
     /// Brings a container that is about to start under its project's present rules. Answers with false if the container has to
     /// make way for another: one cannot come to run under gVisor, nor be given egress rules ahead if it is of the first release.
     pub(super) async fn follow_project(&mut self, container: &ContainerInfo) -> Result<bool, AllocationError> {
@@ -69,13 +88,8 @@ impl Calls<'_> {
             || keeps_old_cap
             || self.is_of_first_release() && self.has_egress_rules(&rules)
         {
-            let (progress, generation) = (&mut self.allocation.progress, Some(self.work.lease.generation));
-            if self.owner.resource.kind() != Kind::Sandbox || progress.replaced_in == generation {
-                let why = "its container is from before its project's rules, and cannot be held to them";
-                return Err(Fault::new(FaultKind::Unsupported, why).into());
-            }
-            (progress.stage, progress.replaced_in) = (Stage::Stopped, generation);
-            return Ok(false);
+            let why = "its container is from before its project's rules, and cannot be held to them";
+            return self.make_way(Fault::new(FaultKind::Unsupported, why)).map(|()| false);
         }
         if wanted.cpu_limit != has.cpu_limit {
             self.change(self.runtime.resize(&container.id, task_config::limits(&self.allocation.spec, wanted)))

@@ -116,6 +116,7 @@ pub fn next(goal: Goal, allocation: &Allocation, setup: &Setup, observations: Ob
 }
 
 /// Whether the allocation has no container yet, not even a fetcher, and so is removed without a call to its node.
+/// A spare network that it took is left to the orphan sweep.
 pub fn has_no_container(allocation: &Allocation) -> bool {
     let stage = allocation.progress.stage;
     stage == Stage::Placed || stage == Stage::Mounting && allocation.spec.inputs.is_empty()
@@ -145,7 +146,7 @@ fn await_health(allocation: &Allocation, now: Moment) -> Next {
             look_again: SLOW_START_PROBE,
         },
         // Pausing for a share of the time so far bounds both the number of probes and the delay they add.
-        _ => Next::Act(Op::Probe((uptime / 5).max(Duration::from_millis(5)))),
+        _ => Next::Act(Op::Probe((uptime / 5).max(Duration::from_millis(2)))),
     }
 }
 

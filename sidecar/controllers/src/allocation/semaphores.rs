@@ -7,7 +7,7 @@ use super::Op;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, NodeName, Project};
 use davit_shared::model::spec::Image;
-use davit_shared::store::Semaphore;
+use davit_shared::store::{Semaphore, start_semaphore};
 
 const STARTS: u32 = 8;
 const STOPS: u32 = 8;
@@ -24,6 +24,10 @@ const QUESTIONS: u32 = 8;
 
 fn semaphore(node: &NodeName, activity: &str, limit: u32, what: &str) -> (Semaphore, String) {
     (Semaphore { name: format!("{}:{activity}", node.id), limit }, format!("{what} on node {}", node.name))
+}
+
+fn of_start(node: &NodeName) -> (Semaphore, String) {
+    (Semaphore { name: start_semaphore(&node.id), limit: STARTS }, format!("its turn to start on node {}", node.name))
 }
 
 /// The semaphores for a wait that a tenant can lengthen. One project fills only its own semaphore,
@@ -44,7 +48,7 @@ pub fn of(op: Op, allocation: &Allocation, project: &Project) -> Vec<(Semaphore,
     let node = &allocation.node;
     match op {
         Op::Pull | Op::Fetch | Op::Mount | Op::Create | Op::BeforeStart | Op::Files | Op::Start | Op::Restart => {
-            vec![semaphore(node, "start", STARTS, "its turn to start")]
+            vec![of_start(node)]
         }
         Op::OnClaim => vec![of_project(project, "hook", HOOKS, "its turn to run `on_claim`")],
         Op::Probe(_) | Op::CallUnhealthy => shared_semaphores(node, project, "probe", PROBES, "its turn to be probed"),
@@ -93,7 +97,7 @@ pub fn of_download(node: &NodeName, image: &Image, project: &Project) -> Vec<(Se
 
 /// The semaphores for making a network. Old engines would let two networks that are made at once share a name.
 pub fn of_network(node: &NodeName) -> [(Semaphore, String); 2] {
-    [semaphore(node, "network", 1, "its turn to make a network"), semaphore(node, "start", STARTS, "its turn to start")]
+    [semaphore(node, "network", 1, "its turn to make a network"), of_start(node)]
 }
 
 /// The semaphore for moving or restoring a volume, to the node or from it.

@@ -64,6 +64,7 @@ pub fn of(allocation: &Allocation, owner: &Owner, hostname: &str, secrets: &BTre
         stop_signal: spec.stop.signal(),
         env: allocation.environment().values(secrets),
         network: network(allocation, &owner.resource),
+        has_spare: allocation.has_spare,
         aliases,
         ports: allocation.host_ports.iter().map(publish).collect(),
         mounts: spec.volumes.iter().filter_map(mount).collect(),
@@ -89,6 +90,7 @@ pub fn of_hook(allocation: &Allocation, own: TaskConfig, rules: &ProjectRules) -
         name: own.owner.hook_name(),
         entrypoint: allocation.spec.before_start.clone(),
         arguments: None,
+        has_spare: false,
         ports: BTreeMap::new(),
         ..own
     }
@@ -142,6 +144,7 @@ pub fn of_fetcher(allocation: &Allocation, owner: &Owner, image: Image, given: B
         stop_signal: None,
         env: BTreeMap::new(),
         network: network_of_fetcher(allocation),
+        has_spare: false,
         aliases: Vec::new(),
         ports: BTreeMap::new(),
         mounts: input_copies(allocation).map(copy).collect(),

@@ -153,6 +153,7 @@ impl Pass<'_> {
                 memory: Some(Memory { mib: tracked.size.mib }),
                 disk: u32::try_from(tracked.disk).ok().filter(|mib| *mib > 0).map(|mib| Memory { mib }),
             },
+            spare_networks: None,
             labels: fleet.spec.labels.clone(),
         };
         let (outdated, precedence) = (tracked.shown.outdated, tracked.precedence());

@@ -179,8 +179,11 @@ impl FlowWork {
         container.variables = container.variables.over(&Variables { env, ..Variables::default() });
         container.memory_limit.mib = container.memory_limit.mib.max(container.shape.mib.saturating_add(to_burst_into));
         step.run.image = Some(container.image.with_tag());
+        // A step's aliases are names on the flow's network, by which even a step with no neighbours may call itself.
+        let is_alone = self.graph.is_alone(index) && container.aliases.is_empty();
         let mut allocation = NewAllocation::of(container, Progress::default());
         allocation.task = Some(step.id.clone());
+        allocation.is_alone = is_alone;
         self.show(work);
         self.allocations.extend(placement::place(work, &self.group_request(), Some(allocation)).await?.1);
         Ok(())

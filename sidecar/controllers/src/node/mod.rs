@@ -24,4 +24,4 @@ pub use defect::Defect;
 pub use firewall::ensure_firewall;
 pub use policies::Subject;
 pub use reach::{borrow, known_node, reach};
-pub use reconcile::NodeWork;
+pub use reconcile::{NodeWork, spare_limit};

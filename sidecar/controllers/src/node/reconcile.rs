@@ -228,5 +228,11 @@ fn offer(spec: &NodeSpec, runtime: &dyn Runtime, facts: &Facts) -> Offer {
         arch: facts.arch,
         capabilities: davit_guest_client::capabilities(spec, runtime, facts),
         address: spec.private_address.unwrap_or(address.into()),
+        spare_limit: spare_limit(spec, runtime, facts),
     }
+}
+
+pub fn spare_limit(spec: &NodeSpec, runtime: &dyn Runtime, facts: &Facts) -> u32 {
+    let is_able = facts.allows_spares && runtime.spares().is_ok() && davit_guest_client::infra(facts.arch).is_ok();
+    if is_able { spec.spare_limit(facts.mib) } else { 0 }
 }

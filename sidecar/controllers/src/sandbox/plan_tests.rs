@@ -134,6 +134,7 @@ impl World {
                 self.allocations.extend(container.map(|spec| Allocation {
                     task: None,
                     subnet: None,
+                    has_spare: false,
                     id: Id::random("alloc"),
                     group: id,
                     node,

@@ -61,6 +61,7 @@ async fn is_as_recorded(
 ) -> bool {
     match (allocation.progress.stage, container.filter(|container| container.running)) {
         (Stage::Running | Stage::Paused, None) | (Stage::Stopped, Some(_)) => false,
+        (Stage::Running, Some(container)) if allocation.has_spare && container.address.is_none() => false,
         (Stage::Paused, Some(container)) => container.paused,
         (Stage::Running, Some(container)) if container.paused => false,
         // A container with a probe interval, or a failing check, is probed on its own timer.

@@ -14,6 +14,7 @@ mod recount;
 mod refusals;
 mod reseal;
 pub mod retention;
+mod spares;
 mod volumes;
 
 use crate::Work;
@@ -21,7 +22,7 @@ use davit_engine::WorkError;
 use davit_shared::model::api::TaskRun;
 use davit_shared::policy::network::FIREWALL_TASK;
 use davit_shared::policy::status::BACKUP_TASK;
-use davit_shared::store::{Outcome, RETENTION_TASK};
+use davit_shared::store::{Outcome, RETENTION_TASK, SPARES_TASK};
 use futures_util::{FutureExt, TryFutureExt};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -39,6 +40,7 @@ pub const NAMES: &[&str] = &[
     IMAGES,
     "prepull",
     "reseal",
+    SPARES_TASK,
     VOLUMES,
     RETENTION_TASK,
     BACKUP_TASK,
@@ -46,7 +48,8 @@ pub const NAMES: &[&str] = &[
 
 /// A pass that hangs is given up, so that its task runs again.
 const PASS_DEADLINE: Duration = Duration::from_secs(600);
-/// The time between the passes of a task that is turned off. A sidecar with other settings runs it when it starts.
+/// The time between the passes of a task that has nothing to do, or is turned off. A sidecar with other settings runs it
+/// when it starts.
 const IDLE_TASK: Duration = Duration::from_secs(24 * 3600);
 /// A backup is followed by a rest this many times as long, so that a large Redis is not kept busy with them.
 const BACKUP_REST: u32 = 10;
@@ -97,6 +100,7 @@ pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, WorkErro
         IMAGES => images::pass(work).boxed(),
         "prepull" => prepull::pass(work).boxed(),
         "reseal" => reseal::pass(&services).boxed(),
+        SPARES_TASK => spares::pass(work).boxed(),
         VOLUMES => volumes::pass(work).boxed(),
         RETENTION_TASK => retention::pass(&services.store, options.retention).err_into().boxed(),
         BACKUP_TASK if options.backup_interval.is_none() => std::future::ready(Ok(Report::new())).boxed(),
@@ -113,11 +117,14 @@ pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, WorkErro
         Some(error) => tracing::warn!(error, "the pass failed"),
         None => tracing::debug!(?report, "the pass is done"),
     }
+    let has_failed = error.is_some();
     let (seconds, sidecar) = (started.elapsed().as_secs_f64(), services.identity.id.clone());
     let run = TaskRun { finished_at: work.now().into(), seconds, sidecar, report, error };
     work.changes.status = Some(serde_json::to_string(&run).expect("a report is plain data"));
     let interval = match name {
         HEARTBEAT => options.heartbeat_interval,
+        SPARES_TASK if has_failed => options.maintenance_interval,
+        SPARES_TASK => spares::next_due(work).await?.unwrap_or(IDLE_TASK),
         VOLUMES => options.disk_check_interval,
         BACKUP_TASK => options.backup_interval.unwrap_or(IDLE_TASK).max(started.elapsed() * BACKUP_REST),
         _ => options.maintenance_interval,

@@ -4,7 +4,7 @@ use super::each_node::{Visit, each_node};
 use super::{PassOn, Report, report};
 use crate::Work;
 use crate::allocation::AllocationError;
-use crate::node::{Defect, ensure_firewall};
+use crate::node::{Defect, ensure_firewall, spare_limit};
 use davit_engine::WorkError;
 use davit_shared::model::api::Disk;
 use davit_shared::model::vocabulary::State;
@@ -31,6 +31,7 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
         || Some(firewall) != status.firewall
         || percent(facts.disk) != percent(status.disk)
         || visit.record.node().capacity.as_ref().is_some_and(|capacity| capacity.capabilities != capabilities)
+        || visit.record.node().spare_limit != spare_limit(&visit.node.spec, &*runtime, &facts)
         || visit.node.spec.nomad.is_some()
             && total.is_some_and(|it| (it.millicores, it.mib) != (cpu.millicores, memory.mib))
         || Some(&facts.engine_version) != status.docker_version.as_ref().or(status.nomad_version.as_ref());

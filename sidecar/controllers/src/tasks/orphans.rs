@@ -42,6 +42,7 @@ async fn on_node(work: &Work, visit: Visit, restore: Option<Restore>) -> anyhow:
         Err(_) => Vec::new(),
     };
     runtime.sweep(&work.installation).await?;
+    super::spares::sweep(work, &visit.node.id, &*runtime).await?;
     let mut networks = match runtime.networks() {
         Ok(networks) => networks.owners(&work.installation).await?,
         Err(_) => Vec::new(),

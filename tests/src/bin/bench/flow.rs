@@ -1,7 +1,7 @@
 //! A chain of steps beside as many bare runs, and what a loud step costs the sidecar in memory.
 
-use crate::{Bare, duel, timed};
-use bollard::models::{ContainerCreateBody, NetworkCreateRequest};
+use crate::{Bare, duel, rest, timed};
+use bollard::models::ContainerCreateBody;
 use davit_tests::flows::step;
 use davit_tests::stack::Stack;
 use futures_util::StreamExt;
@@ -9,18 +9,18 @@ use serde_json::{Value, json};
 
 const STEPS: usize = 10;
 const CHAINS: usize = 11;
-const CHAIN_RATIO: f64 = 1.15;
+const CHAIN_RATIO: f64 = 0.8;
 const MEMORY_RATIO: f64 = 1.5;
 
 async fn run(stack: &Stack, steps: Vec<Value>) -> Value {
     stack.api.post("/v1/flows?wait=60s", &json!({"steps": steps})).await.succeeded()
 }
 
-/// Runs a container as `docker run --rm --network` does, on a network that is already there.
+/// Runs a container as `docker run --rm` does.
 async fn run_bare(stack: &Stack, bare: &Bare) {
     let mut options = ContainerCreateBody { cmd: Some(vec!["true".into()]), ..bare.options(stack, 0) };
     let host = options.host_config.as_mut().unwrap();
-    (options.exposed_ports, host.port_bindings, host.network_mode) = (None, None, Some("bare".into()));
+    (options.exposed_ports, host.port_bindings) = (None, None);
     let docker = bare.node.api();
     let id = docker.create_container(None, options).await.unwrap().id;
     docker.start_container(&id, None).await.unwrap();
@@ -29,15 +29,18 @@ async fn run_bare(stack: &Stack, bare: &Bare) {
 }
 
 pub async fn chain(stack: &Stack, bare: &Bare) -> bool {
-    bare.node.api().create_network(NetworkCreateRequest { name: "bare".into(), ..Default::default() }).await.unwrap();
     let steps = || (0..STEPS).map(|index| step(&format!("s{index}"), "", json!({"command": ["true"]}))).collect();
     let bare_chain = async || {
         for _ in 0..STEPS {
             run_bare(stack, bare).await;
         }
     };
-    let [ours, theirs] =
-        duel(CHAINS, async || timed(run(stack, steps())).await.1, async || timed(bare_chain()).await.1).await;
+    let flow = async || {
+        let took = timed(run(stack, steps())).await.1;
+        rest(stack).await;
+        took
+    };
+    let [ours, theirs] = duel(CHAINS, flow, async || timed(bare_chain()).await.1).await;
     let ratio = ours.median / theirs.median;
     row!(
         "| Flow of {STEPS} steps, beside {STEPS} runs | {ours} | {theirs} | {ratio:.2} times | at most {CHAIN_RATIO} |"

@@ -23,6 +23,7 @@ mod scale;
 mod starts;
 mod table;
 mod volume;
+mod worker;
 
 use bollard::exec::StartExecResults;
 use bollard::models::{ContainerCreateBody, ExecConfig};
@@ -45,7 +46,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-const PARTS: [&str; 14] = [
+const PARTS: [&str; 15] = [
     "fleet",
     "isolation",
     "sandbox",
@@ -58,6 +59,7 @@ const PARTS: [&str; 14] = [
     "snapshot",
     "starts",
     "queue",
+    "worker",
     "scale",
     "idle",
 ];
@@ -130,7 +132,9 @@ async fn main() -> ExitCode {
     }
     if wants("queue") {
         met &= queue::beside_bullmq(&stack.lab).await;
-        met &= queue::through_workerd(&stack.lab).await;
+    }
+    if wants("worker") {
+        met &= worker::beside_bare(&stack.lab).await;
     }
     // Counting idle commands takes minutes and no CPU, so it goes on beside the part that has a Redis of its own.
     let idle = if wants("idle") { Some(idle::begin(&mut stack).await) } else { None };
@@ -230,8 +234,14 @@ async fn start(stack: &Stack, spec: &serde_json::Value) -> Duration {
     assert_eq!(sandbox["warm"], spec["warm"] == true);
     assert_eq!(stack.fetch(&sandbox).await.unwrap(), image::PAGE);
     stack.delete("bench").await;
-    until("the sidecar to rest", async || stack.api.read("/v1/status").await["queue"]["leased"] == 0).await;
+    rest(stack).await;
     took
+}
+
+/// Waits until Davit has done all that follows from a round, so that none of it falls in the next one's time.
+async fn rest(stack: &Stack) {
+    stack.until_spares().await;
+    until("the sidecar to rest", async || stack.api.read("/v1/status").await["queue"]["leased"] == 0).await;
 }
 
 async fn resume(stack: &Stack) -> Duration {
@@ -265,7 +275,8 @@ impl Bare {
         }
     }
 
-    /// A container's options from the sidecar's own `create_body`, less the labels that would make it Davit's.
+    /// A container's options from the sidecar's own `create_body`, less the labels that would make it Davit's, on Docker's
+    /// default bridge.
     fn options(&self, stack: &Stack, host_port: u16) -> ContainerCreateBody {
         let allocation = Allocation {
             id: Id::random("alloc"),
@@ -276,6 +287,7 @@ impl Bare {
             volumes: Default::default(),
             task: None,
             subnet: None,
+            has_spare: false,
             spec: Blueprint::from_stored(&web(json!({})).to_string()).unwrap().resolve().unwrap(),
             progress: Progress::default(),
         };
@@ -286,7 +298,9 @@ impl Bare {
         };
         let task = task_config::of(&allocation, &owner, "bench", &Default::default());
         let mut body = ContainerCreateBody { labels: None, ..create_body(&task) };
-        if let Some((runtime, host)) = self.runtime.zip(body.host_config.as_mut()) {
+        let host = body.host_config.get_or_insert_default();
+        host.network_mode = None;
+        if let Some(runtime) = self.runtime {
             (host.runtime, host.memory, host.memory_swap) = (Some(runtime.into()), Some(256 << 20), Some(256 << 20));
         }
         body

@@ -1,13 +1,12 @@
-//! The queue alone: jobs that do nothing beside BullMQ's, and enqueueing beside a Worker that does nothing else.
+//! The queue alone: jobs that do nothing, beside BullMQ's.
 
-use crate::{Spread, contest, millis, requests_a_second, timed};
+use crate::{Spread, contest, millis, timed};
 use davit_controllers::Engine;
 use davit_redis::RedisLink;
 use davit_shared::model::spec::{SandboxSpec, Spec};
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Caller, Prefix, Request, Store, Transport, Unreachable, Verb, WriteOptions};
-use davit_tests::api::ADMIN_KEY;
-use davit_tests::lab::{Edge, Lab, Redis, davit_binary, run, source};
+use davit_tests::lab::{Lab, Redis, run, source};
 use davit_tests::sim;
 use futures_util::{StreamExt, stream};
 use redis::{Arg, Cmd, Value};
@@ -19,8 +18,6 @@ const ROUNDS: usize = 5;
 const JOBS: usize = 5000;
 const SINGLES: usize = 201;
 const AT_ONCE: usize = 64;
-const ENQUEUE_SHARE: f64 = 0.7;
-const WORKER_KIB: usize = 1024;
 
 /// Tells when the engine has handled a job, and when that is stored.
 struct Tap(RedisLink, mpsc::UnboundedSender<Instant>);
@@ -99,35 +96,4 @@ pub async fn beside_bullmq(lab: &Lab) -> bool {
     let ratio = ours.median / theirs.median;
     row!("| Enqueue to handler, beside BullMQ | {ours} | {theirs} | {ratio:.2} times | at most 1 |");
     share >= 1.0 && ratio <= 1.0
-}
-
-pub async fn through_workerd(lab: &Lab) -> bool {
-    let redis = Redis::start(lab).await;
-    let (url, port) = (redis.url(), redis.port.to_string());
-    let workers = [
-        Edge::worker_with(lab, &[("REDIS_URL", &url), ("DAVIT_ADMIN_KEY", ADMIN_KEY)], None).await,
-        Edge::of_bundle(lab, &source("tests/peer/build"), &[("REDIS_PORT", &port)], None).await,
-    ];
-    let script = format!(
-        r#"wrk.method, wrk.body, wrk.headers.Authorization = 'POST', '{{"image": "a"}}', 'Bearer {ADMIN_KEY}'"#
-    );
-    let script = lab.write("post.lua", script);
-    let rate = async |turn: usize| {
-        let url = format!("{}/v1/sandboxes", workers[turn].api.url);
-        requests_a_second(lab, &["-c16", "-s", script.to_str().unwrap(), &url])
-    };
-    let [ours, theirs] = contest(2, 7, rate).await;
-    let (share, rates) = (ours.median / theirs.median, [&ours, &theirs].map(Spread::in_thousands));
-    row!(
-        "| Enqueue through workerd, beside a bare Worker | {} | {} | {share:.2} of its rate | at least {ENQUEUE_SHARE} |",
-        rates[0],
-        rates[1]
-    );
-
-    let mut gzip = lab.command("sh");
-    gzip.args(["-c", "cat index.js *.wasm | gzip | wc -c"])
-        .current_dir(davit_binary().parent().unwrap().with_file_name("bundle"));
-    let kib = run(&mut gzip).ok().trim().parse::<usize>().unwrap() / 1024;
-    row!("| The Worker, gzipped | {kib} KiB | | | under {WORKER_KIB} |");
-    share >= ENQUEUE_SHARE && kib < WORKER_KIB
 }

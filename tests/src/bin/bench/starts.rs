@@ -1,30 +1,59 @@
 //! One cold start and fifty, beside bare Docker and Nomad on the same node; and what holding fifty costs in memory.
 
 use crate::nomad::Nomad;
-use crate::{Bare, Spread, WARM_UP, contest, millis, start, timed};
+use crate::{Bare, Spread, WARM_UP, contest, millis, rest, start, timed};
 use davit_shared::model::id::random_secret;
+use davit_tests::lab::image;
 use davit_tests::stack::{Stack, web};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use serde_json::json;
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
+use std::time::Duration;
+use tokio::time::sleep;
 
 const SINGLES: usize = 31;
+const FEW: usize = 11;
 const BURSTS: usize = 5;
 const BURST: usize = 50;
 /// Bare Docker starts as many containers at once as Davit does on one node.
 const BARE_AT_ONCE: usize = 8;
-const DOCKER_RATIO: f64 = 1.1;
 
 pub fn proportional_mib(smaps: &str) -> f64 {
     smaps.split("\nPss:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
 }
 
-fn report(name: &str, [ours, docker, nomad]: [Spread; 3], target: f64) -> bool {
+fn report(name: &str, [ours, docker, nomad]: [Spread; 3], docker_ratio: f64, target: f64) -> bool {
     let (ratio, speed_up) = (ours.median / docker.median, nomad.median / ours.median);
-    row!("| {name}, beside Docker | {ours} | {docker} | {ratio:.2} times | at most {DOCKER_RATIO} |");
+    row!("| {name}, beside Docker | {ours} | {docker} | {ratio:.2} times | at most {docker_ratio} |");
     row!("| {name}, beside Nomad | {ours} | {nomad} | {speed_up:.1} times faster | at least {target} |");
-    ratio <= DOCKER_RATIO && speed_up >= target
+    ratio <= docker_ratio && speed_up >= target
+}
+
+/// What a start costs where no spare network helps. These rows have no target.
+async fn without_spares(stack: &Stack, bare: &Bare) {
+    let (spec, no_init) = (web(json!({})), web(json!({"init": false})));
+    stack.put("again", &spec).await.succeeded();
+    let measure = async |turn| match turn {
+        0 => start(stack, &no_init).await,
+        1 => bare.cold_start(stack).await,
+        _ => {
+            let (started, took) = timed(stack.act("again", "start")).await;
+            assert_eq!(stack.fetch(&started.succeeded()).await.unwrap(), image::PAGE);
+            stack.act("again", "stop").await.succeeded();
+            sleep(Duration::from_millis(300)).await;
+            took
+        }
+    };
+    stack.act("again", "stop").await.succeeded();
+    rest(stack).await;
+    let [own, docker, again] = contest(1, FEW, async |turn| millis(measure(turn).await)).await;
+    stack.delete("again").await;
+    for (name, ours) in
+        [("Cold start with no spare network", own), ("Start of a stopped sandbox that had a spare", again)]
+    {
+        row!("| {name}, beside Docker | {ours} | {docker} | {:.2} times | |", ours.median / docker.median);
+    }
 }
 
 pub async fn beside_docker_and_nomad(stack: &mut Stack, bare: &Bare) -> bool {
@@ -43,15 +72,21 @@ pub async fn beside_docker_and_nomad(stack: &mut Stack, bare: &Bare) -> bool {
         1 => bare.cold_start(stack).await,
         _ => by_nomad(1).await,
     };
-    let mut met = report("Cold start", contest(WARM_UP, SINGLES, async |turn| millis(single(turn).await)).await, 3.0);
+    let mut met =
+        report("Cold start", contest(WARM_UP, SINGLES, async |turn| millis(single(turn).await)).await, 0.65, 3.0);
+
+    without_spares(stack, bare).await;
 
     let names: Vec<_> = (0..BURST).map(|index| format!("burst-{index}")).collect();
+    let first_burst = OnceCell::new();
     let burst = async |turn| match turn {
         0 => {
             let took = timed(join_all(names.iter().map(async |name| stack.put(name, &spec).await.succeeded()))).await.1;
+            first_burst.get_or_init(|| millis(took));
             let smaps = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", stack.sidecar.id())).unwrap();
             memory.borrow_mut()[0].push(proportional_mib(&smaps));
             join_all(names.iter().map(|name| stack.delete(name))).await;
+            rest(stack).await;
             took
         }
         1 => {
@@ -62,7 +97,13 @@ pub async fn beside_docker_and_nomad(stack: &mut Stack, bare: &Bare) -> bool {
         }
         _ => by_nomad(BURST).await,
     };
-    met &= report("50 cold starts at once", contest(0, BURSTS, async |turn| millis(burst(turn).await)).await, 2.0);
+    let bursts = contest(0, BURSTS, async |turn| millis(burst(turn).await)).await;
+    let (first, docker) = (first_burst.get().unwrap(), &bursts[1]);
+    row!(
+        "| The first 50 at once, with one spare network | {first:.0} ms | {docker} | {:.2} times | |",
+        first / docker.median
+    );
+    met &= report("50 cold starts at once", bursts, 0.75, 2.0);
 
     let [ours, theirs] = memory.take().map(|samples| Spread::of(samples).median);
     let share = ours / theirs;

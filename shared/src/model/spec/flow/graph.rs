@@ -48,6 +48,11 @@ impl FlowSpec {
 }
 
 impl Graph {
+    /// Whether the step is the only one of its stage, so that no other step runs while it does.
+    pub fn is_alone(&self, step: usize) -> bool {
+        self.stage_of.iter().filter(|stage| **stage == self.stage_of[step]).count() == 1
+    }
+
     /// The shortest chain of dependencies from one step to another, with both in it.
     fn chain(&self, from: usize, to: usize) -> Option<Vec<usize>> {
         let (mut chains, mut seen) = (std::collections::VecDeque::from([vec![from]]), BTreeSet::new());
