@@ -11,7 +11,7 @@ AS_ROOT := $(CURDIR)/infra/as-root.sh
 PYTHON := $(shell . infra/tools.sh && echo "$$DAVIT_TOOLS")/python/bin/python
 BUNDLE := $(CARGO_TARGET_DIR)/bundle
 WORKER_SOURCES := edge/src edge/build.rs edge/Cargo.toml edge/openapi.json shared/src shared/build shared/lua shared/Cargo.toml \
-  shared/cipher shared/fetcher-protocol shared/guest-protocol Cargo.toml Cargo.lock wrangler.toml infra/setup.sh infra/wasm.sh infra/build-worker.sh
+  shared/cipher shared/fetcher-protocol shared/guest-protocol Cargo.toml Cargo.lock wrangler.toml infra/setup.sh infra/wasm.sh
 # By content, so that a fresh checkout of the same sources does not build it again.
 WORKER_DIGEST = $(shell { rustc --version; find $(WORKER_SOURCES) -type f | sort | xargs cksum; } | cksum | tr ' ' -)
 SUITES := $(filter-out main,$(basename $(notdir $(wildcard tests/suites/*.rs))))
@@ -135,7 +135,7 @@ lint: client
 
 bench: worker
 	@infra/setup.sh guests lab lab-extras store peers e2b
-	infra/wasm.sh worker-build tests/peer --profile worker
+	infra/wasm.sh worker-build tests/peer --profile worker --no-opt
 	cargo build --locked --release --workspace
 	$(AS_ROOT) $(CARGO_TARGET_DIR)/release/bench $(PART)
 

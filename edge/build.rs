@@ -1,4 +1,4 @@
-//! Takes the indentation out of the OpenAPI document before it is embedded, which makes the gzipped Worker 1% smaller.
+//! Takes the indentation out of the OpenAPI document before it is embedded, since no client needs that.
 
 use std::path::PathBuf;
 

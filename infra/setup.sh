@@ -228,7 +228,6 @@ worker() {
   native
   wasm_target
   wrangler_and_node
-  if have micromamba && [[ ! -d $DAVIT_TOOLS/binaryen ]]; then conda_forge binaryen binaryen=121; fi
   if ! grep -qs "worker-build $WORKER_BUILD " "$DAVIT_TOOLS/cargo/.crates.toml"; then
     echo "setup: building worker-build; this takes a few minutes"
     packages pkg-config:pkg-config

@@ -9,7 +9,6 @@ if [[ -d $DAVIT_TOOLS/wasm-rust ]]; then export PATH="$DAVIT_TOOLS/wasm-rust/bin
 # worker-build downloads any of these tools that it is not given from GitHub, which not every machine can reach.
 export WASM_BINDGEN_BIN="$DAVIT_TOOLS/cargo/bin/wasm-bindgen"
 export ESBUILD_BIN="$DAVIT_TOOLS/npm/node_modules/.bin/esbuild"
-if [[ -d $DAVIT_TOOLS/binaryen ]]; then export WASM_OPT_BIN="$DAVIT_TOOLS/binaryen/bin/wasm-opt"; fi
 # The Wasm build is kept apart from the native build, which may use another compiler.
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$here/../target}/wasm"
 exec "$@"
