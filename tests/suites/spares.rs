@@ -1,7 +1,7 @@
 //! Spare networks: a container that joins one is like any other, and what is made ahead is bounded and cleaned up.
 
 use davit_tests::flows::{each, step};
-use davit_tests::lab::{Engine, HOST, Node};
+use davit_tests::lab::{Engine, HOST, Node, Registry};
 use davit_tests::online::Online;
 use davit_tests::stack::{Stack, serve, web, with};
 use davit_tests::{assert_mentions, text, until};
@@ -218,6 +218,24 @@ async fn spares_are_bounded_and_go_when_they_are_old_dead_unwanted_or_not_on_rec
     let refused = stack.put_node(node, json!({"spare_networks": 65})).await.problem(422, "invalid_spec");
     assert_mentions(&json!(refused.to_string()), "spare_networks");
     stack.check().await;
+}
+
+#[tokio::test]
+async fn no_spare_stays_up_for_a_sandbox_that_was_never_made_or_cannot_start() {
+    let stack = Stack::with_nodes(&[json!({})], &[NO_MAINTENANCE]).await;
+    let node = &stack.nodes[0];
+    stock(&stack, 1, &web(json!({}))).await;
+    let first = waiting(node).await;
+    stack.put("a", &web(json!({"image": Registry::image("missing:1")}))).await.job_ended("failed");
+    stack.delete("a").await;
+    stack.until_spares().await;
+    assert!(node.infra_containers().len() == 1 && waiting(node).await.is_disjoint(&first));
+
+    let sandbox = put_on_spare(&stack, "b", &web(json!({"user": "nobody"}))).await;
+    node.cli(&["exec", "--user=0", text(&sandbox["container"]), "sed", "-i", "/nobody/d", "/etc/passwd"]).ok();
+    stack.act("b", "stop").await.succeeded();
+    stack.act("b", "start").await.job_ended("failed");
+    until("its network to go down", async || !node.infra_containers()[text(&sandbox["container"])]).await;
 }
 
 #[tokio::test]

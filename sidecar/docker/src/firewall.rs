@@ -95,7 +95,7 @@ impl DockerNode {
         self.resolvers.lock().expect("no holder panics")
     }
 
-    /// `None` if the node cannot say.
+    /// `None` if the node cannot say, or its firewall is plainly not in place.
     async fn read_rules(&self, installation: &Id) -> Result<Option<SavedRules>, Fault> {
         let Link::Ssh(session) = &self.link else { return Ok(None) };
         let ran = timeout(READ_DEADLINE, session.shell(saved_rules::SCRIPT, &[], "")).await;

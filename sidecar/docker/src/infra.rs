@@ -12,6 +12,7 @@ use bollard::query_parameters::StopContainerOptions;
 use davit_runtime::{Fault, FaultKind, Spares, TaskConfig};
 use davit_shared::model::id::Id;
 use davit_shared::model::spec::Isolation;
+use std::collections::HashMap;
 
 pub const VOLUME_PREFIX: &str = "davit-infra-";
 const NAME_SUFFIX: &str = "-network";
@@ -50,13 +51,17 @@ fn command(body: &ContainerCreateBody, image: &ImageConfig) -> Vec<String> {
     entrypoint.into_iter().flatten().chain(cmd.into_iter().flatten()).cloned().collect()
 }
 
-/// Whether the infra container is waiting, and has the network that the body asks for. The node's resolvers may have
-/// changed since it was made.
+/// Whether the infra container is waiting, and has the network that the body asks for. The node's resolvers, or whether
+/// its firewall works, may have changed since it was made.
 fn serves(infra: &ContainerInspectResponse, body: &ContainerCreateBody) -> bool {
     let (Some(has), Some(wanted)) = (&infra.host_config, &body.host_config) else { return false };
     let has_ports = has.port_bindings.clone().unwrap_or_default() == wanted.port_bindings.clone().unwrap_or_default();
     let has_resolvers = has.dns.iter().flatten().eq(wanted.dns.iter().flatten());
-    inspect::is_running(infra) && has.network_mode == wanted.network_mode && has_ports && has_resolvers
+    let is_guarded =
+        |labels: Option<&HashMap<String, String>>| labels.is_some_and(|it| it.contains_key(labels::GUARDED));
+    let has_mac =
+        is_guarded(infra.config.as_ref().and_then(|it| it.labels.as_ref())) == is_guarded(body.labels.as_ref());
+    inspect::is_running(infra) && has.network_mode == wanted.network_mode && has_ports && has_resolvers && has_mac
 }
 
 /// Changes the body so that the container joins the infra container. `None`, with no change, if it cannot.
@@ -128,6 +133,11 @@ impl DockerNode {
         self.announce(id).await
     }
 
+    pub(super) async fn stop_infra(&self, id: &str) -> Result<(), Fault> {
+        let at_once = StopContainerOptions { t: Some(0), signal: None };
+        within(CHANGE_DEADLINE, self.docker.stop_container(id, Some(at_once)).or_absent()).await.map(drop)
+    }
+
     /// Starts a container that joins an infra container.
     pub(super) async fn start_joined(&self, container: &ContainerInspectResponse) -> Result<(), Fault> {
         if inspect::is_running(container) {
@@ -137,8 +147,7 @@ impl DockerNode {
         let infra = self.network_owner(container).await?.ok_or_else(lost)?;
         let (id, infra_id) = (container.id.as_deref().unwrap_or_default(), infra.id.as_deref().unwrap_or_default());
         if inspect::run_mark(container).is_some() || !inspect::is_running(&infra) {
-            let at_once = StopContainerOptions { t: Some(0), signal: None };
-            within(CHANGE_DEADLINE, self.docker.stop_container(infra_id, Some(at_once))).await?;
+            self.stop_infra(infra_id).await?;
             self.start_with_network(infra_id).await?;
         }
         within(CHANGE_DEADLINE, self.docker.start_container(id, None)).await

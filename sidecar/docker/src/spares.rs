@@ -3,9 +3,7 @@
 
 use crate::fault::{OrAbsent, within};
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, infra, inspect, labels, networks, options};
-use bollard::models::{
-    ContainerCreateBody, ContainerInspectResponse, ContainerSummary, HostConfig, Mount, SystemInfo, VolumeCreateRequest,
-};
+use bollard::models::{ContainerCreateBody, ContainerSummary, HostConfig, Mount, MountVolumeOptions, SystemInfo};
 use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
 use davit_runtime::{Exec, Fault, FaultKind, Images, Program, SpareConfig, Spares, UnusedSpare};
 use davit_shared::model::id::Id;
@@ -29,11 +27,17 @@ fn volume_of(image: &str) -> String {
 
 fn body(image: String, spare: &SpareConfig) -> ContainerCreateBody {
     let bindings = options::port_bindings(&spare.ports);
-    let program = Mount { read_only: None, target: Some(FOLDER.into()), ..infra::mount(volume_of(&image)) };
+    let labels = Some(labels::of_infra(&spare.installation));
+    let program = Mount {
+        target: Some(FOLDER.into()),
+        read_only: None,
+        volume_options: Some(MountVolumeOptions { labels: labels.clone(), ..Default::default() }),
+        ..infra::mount(volume_of(&image))
+    };
     ContainerCreateBody {
         image: Some(image),
         entrypoint: Some(vec![format!("/{PROGRAM_PATH}"), davit_infra::HOLD.into()]),
-        labels: Some(labels::of_infra(&spare.installation)),
+        labels,
         exposed_ports: Some(bindings.keys().cloned().collect()),
         stop_signal: Some("SIGKILL".into()),
         host_config: Some(HostConfig {
@@ -51,25 +55,11 @@ fn body(image: String, spare: &SpareConfig) -> ContainerCreateBody {
     }
 }
 
-fn started_at(container: &ContainerInspectResponse) -> Option<jiff::Timestamp> {
-    inspect::run_mark(container)?.parse().ok()
-}
-
 impl DockerNode {
     /// The installation's infra containers, by the name of the container that each is for.
     pub(super) async fn list_infra(&self, installation: &Id) -> Result<HashMap<String, ContainerSummary>, Fault> {
         let named = |infra: ContainerSummary| Some((infra::served_by(inspect::name(&infra)?)?.to_owned(), infra));
         Ok(self.list_containers(labels::infra(installation)).await?.into_iter().filter_map(named).collect())
-    }
-
-    /// An infra container ends by itself with its container, unless a tenant has put another program in place of the init.
-    async fn end_if_outlasting(&self, infra: &str, container: &str) -> Result<(), Fault> {
-        let look = async |id| within(READ_DEADLINE, self.docker.inspect_container(id, None).or_absent()).await;
-        let Some((holding, served)) = look(infra).await?.zip(look(container).await?) else { return Ok(()) };
-        if !inspect::is_running(&served) && started_at(&served) > started_at(&holding) {
-            self.signal(infra, "SIGKILL".into()).await?;
-        }
-        Ok(())
     }
 
     /// Removes the programs that no container uses. A volume that was cut short as it was filled goes too.
@@ -100,9 +90,6 @@ impl Spares for DockerNode {
         let SpareConfig { installation, id, .. } = spare;
         let files = [(PROGRAM_PATH, program(self.arch().await?)?)];
         let image = self.ensure_own_image(REPOSITORY, installation, &files).await?;
-        let (name, labels) = (Some(volume_of(&image)), Some(labels::of_infra(installation)));
-        within(CHANGE_DEADLINE, self.docker.create_volume(VolumeCreateRequest { name, labels, ..Default::default() }))
-            .await?;
         let mut body = body(image, spare);
         self.prepare_for_policy(installation, id.as_str(), &mut body).await?;
         let infra = self.create_named(infra::name(id.as_str()), body).await?;
@@ -117,22 +104,24 @@ impl Spares for DockerNode {
     }
 
     async fn sweep(&self, installation: &Id) -> Result<Vec<UnusedSpare>, Fault> {
-        let all = self.list_infra(installation).await?;
+        let mut all = self.list_infra(installation).await?;
         let containers = self.list_containers(labels::filter(installation)).await?;
-        let containers: HashMap<_, _> = containers.iter().filter_map(|it| Some((inspect::name(it)?, it))).collect();
-        let mut unused = Vec::new();
-        for (name, infra) in &all {
-            let running = inspect::is_listed_as_running(infra);
-            match containers.get(name.as_str()) {
-                None => unused.push(UnusedSpare { id: name.as_str().into(), running }),
-                Some(served) if running && !inspect::is_listed_as_running(served) => {
-                    self.end_if_outlasting(&infra::name(name), name).await?;
-                }
-                Some(_) => {}
-            }
+        for name in containers.iter().filter_map(inspect::name) {
+            all.remove(name);
         }
         self.remove_unused_programs(installation).await?;
-        Ok(unused)
+        let unused = |(name, infra): (String, _)| UnusedSpare {
+            id: name.as_str().into(),
+            running: inspect::is_listed_as_running(&infra),
+        };
+        Ok(all.into_iter().map(unused).collect())
+    }
+
+    async fn stop(&self, installation: &Id, id: &Id) -> Result<(), Fault> {
+        match self.find_infra(installation, id.as_str()).await?.filter(inspect::is_running).and_then(|infra| infra.id) {
+            Some(infra) => self.stop_infra(&infra).await,
+            None => Ok(()),
+        }
     }
 
     async fn remove(&self, installation: &Id, id: &Id) -> Result<(), Fault> {

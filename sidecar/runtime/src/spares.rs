@@ -24,8 +24,11 @@ pub struct UnusedSpare {
 pub trait Spares: Send + Sync {
     async fn create(&self, program: Program, spare: &SpareConfig) -> Result<(), Fault>;
 
-    /// Lists the networks that no container has joined. It also ends those that have outlasted their container's run.
+    /// Lists the networks that no container has joined.
     async fn sweep(&self, installation: &Id) -> Result<Vec<UnusedSpare>, Fault>;
+
+    /// Takes the network down until its container's next start. It usually goes down by itself when a run ends.
+    async fn stop(&self, installation: &Id, id: &Id) -> Result<(), Fault>;
 
     /// Removes the network unless it has a container. Succeeds if it is gone.
     async fn remove(&self, installation: &Id, id: &Id) -> Result<(), Fault>;

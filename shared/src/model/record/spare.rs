@@ -22,6 +22,8 @@ sparse! {
         pub held: Vec<Spare>,
         /// The spares that have yet to be made.
         pub wanted: Vec<SpareClass>,
+        /// The spares that were taken by an allocation that never made its container, and have yet to be removed.
+        pub dropped: Vec<Id>,
         /// Redis's replication id when those that are held were made.
         pub made_under: Option<String>,
     }

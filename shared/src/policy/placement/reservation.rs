@@ -116,6 +116,9 @@ pub fn forget(tx: &mut Transaction, record: Handle, id: &Id, was_served: bool) {
     for port in allocation.host_ports.values() {
         ports::give_back(tx, &allocation.node.id, &tx[record].project.clone(), *port, was_served);
     }
+    if allocation.has_spare && allocation.parse().is_some_and(|held| held.progress.container_id.is_none()) {
+        spares::note_dropped(tx, &allocation.node.id, id);
+    }
     volumes::review_all(tx, record, &allocation.volumes);
     if root::is_kept(&tx[record]) && allocation.parse().is_some_and(|held| !held.progress.used) {
         root::forget_earlier(tx, record, id);

@@ -67,6 +67,12 @@ fn put_off(tx: &mut Transaction, node: &Id) {
     tx.write(command!["ZADD", keys::SPARES_DUE, tx.now + QUIET, node]);
 }
 
+fn call_task(tx: &mut Transaction, node: &Id) {
+    put_off(tx, node);
+    let task = queue::task(tx, SPARES_TASK);
+    queue::wake_at(tx, &task, tx.now + QUIET);
+}
+
 /// Takes a spare of this class if the node has one, and orders one for the next time.
 pub(super) fn take(tx: &mut Transaction, node: Handle, class: SpareClass) -> Option<Spare> {
     let (id, limit) = (tx[node].id.clone(), limit(tx, node));
@@ -79,18 +85,25 @@ pub(super) fn take(tx: &mut Transaction, node: Handle, class: SpareClass) -> Opt
     let taken = found.map(|at| spares.held.remove(at));
     spares.wanted.extend((spares.wanted.len() < limit).then_some(class));
     store(tx, &id, &spares);
-    put_off(tx, &id);
-    let task = queue::task(tx, SPARES_TASK);
-    queue::wake_at(tx, &task, tx.now + QUIET);
+    call_task(tx, &id);
     taken
+}
+
+/// Has a spare removed whose allocation is forgotten before it has a container. No other is made on the node until then.
+pub(super) fn note_dropped(tx: &mut Transaction, node: &Id, id: &Id) {
+    if node::get(tx, node).is_some_and(|node| !tx[node].is_deleted()) {
+        let mut spares = load(tx, node);
+        spares.dropped.push(id.clone());
+        store(tx, node, &spares);
+        call_task(tx, node);
+    }
 }
 
 /// Takes the `doomed` spares off the record, and answers with their ids.
 fn discard(tx: &mut Transaction, node: &Id, spares: &mut Spares, doomed: &BTreeSet<Id>) -> Vec<Id> {
     let gone = Vec::from_iter(spares.held.extract_if(.., |spare| doomed.contains(&spare.id)));
-    // The ports rest, since the node has them until it has removed the spare.
     for port in gone.iter().flat_map(|spare| spare.host_ports.values()) {
-        ports::give_back(tx, node, &Project::default(), *port, true);
+        ports::give_back(tx, node, &Project::default(), *port, false);
     }
     if spares.held.is_empty() {
         spares.made_under = None;
@@ -109,10 +122,10 @@ fn unwanted(tx: &Transaction, node: Handle, spares: &Spares, is_broken: impl Fn(
     spares.held.iter().enumerate().filter(is_unwanted).map(|(_, spare)| spare.id.clone()).collect()
 }
 
-/// A spare is made only for a slot that is free, and never takes the ports that a container might need.
+/// A spare is made only for a slot that is free, and only while half of the node's ports are.
 fn has_space(tx: &Transaction, node: Handle, spares: &Spares) -> bool {
     let (id, [slots, ..]) = (&tx[node].id, node::AMOUNTS);
-    let mut needs = requirements::ports(&Project::default(), ports::PER_TENANT as usize);
+    let mut needs = requirements::ports(&Project::default(), ports::COUNT as usize / 2);
     needs.extend(requirements::amount(Lacking::Slots, slots, spares.held.len() as u64 + 1));
     spares.held.len() < limit(tx, node) && requirements::lacking(tx, id, &needs).is_none()
 }
@@ -148,6 +161,11 @@ pub fn next_step(tx: &mut Transaction, id: &Id) -> SpareStep {
         return SpareStep::Rest;
     }
     let mut spares = load(tx, id);
+    if !spares.dropped.is_empty() {
+        let dropped = std::mem::take(&mut spares.dropped);
+        store(tx, id, &spares);
+        return SpareStep::Remove(dropped);
+    }
     let mut doomed = unwanted(tx, node, &spares, |spare| !spare.is_ready);
     while let Some(class) = spares.wanted.first().cloned().filter(|_| doomed.is_empty()) {
         if has_space(tx, node, &spares) {
@@ -290,6 +308,17 @@ mod tests {
         assert_eq!(take(&mut tx, node, class(&[])), None);
         // Its sidecar has died, so the next one removes it.
         assert_eq!(fill(&mut tx, node).1, [begun.id]);
+    }
+
+    #[test]
+    fn one_that_was_taken_and_never_joined_is_removed_before_another_is_made() {
+        let mut tx = installation();
+        let (node, made) = stocked(&mut tx, 1);
+        let id = tx[node].id.clone();
+        take(&mut tx, node, class(&[80]));
+        note_dropped(&mut tx, &id, &made[0]);
+        assert_eq!(next_step(&mut tx, &id), SpareStep::Remove(made));
+        assert!(matches!(next_step(&mut tx, &id), SpareStep::Make(_)));
     }
 
     #[test]

@@ -326,6 +326,10 @@ impl Calls<'_> {
                 if self.runtime.is_ephemeral() {
                     self.change(self.runtime.stop(&container.id, None, Duration::ZERO)).await??;
                 }
+                // A step's network is removed with its flow, and the next step need not wait for it.
+                if self.allocation.task.is_none() {
+                    self.stop_spare().await?;
+                }
                 life_cycle::exited(
                     &mut self.allocation.progress,
                     Exit { at: now, code, cause, logs },
@@ -406,12 +410,21 @@ impl Calls<'_> {
         Ok(self.ask(self.runtime.stop(&container.id, signal.as_deref(), left)).await??)
     }
 
+    /// A spare network goes down by itself with its container, unless that failed to start, or its tenant has prevented it.
+    async fn stop_spare(&self) -> Result<(), AllocationError> {
+        if self.allocation.has_spare {
+            self.change(self.runtime.spares()?.stop(&self.owner.installation, &self.allocation.id)).await??;
+        }
+        Ok(())
+    }
+
     pub async fn stop(&mut self) -> Result<(), AllocationError> {
         self.remove_fetcher().await?;
         let found = self.find().await?;
         self.observations.missing = found.is_none() && self.allocation.progress.used;
         if let Some(container) = found {
             self.stop_container(&container).await?;
+            self.stop_spare().await?;
             self.allocation.progress.ended_run = container.run_mark;
             // An ephemeral container may hold its machine's capacity although it is not running.
             if self.runtime.is_ephemeral() {

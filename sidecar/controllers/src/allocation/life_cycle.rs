@@ -116,7 +116,7 @@ pub fn next(goal: Goal, allocation: &Allocation, setup: &Setup, observations: Ob
 }
 
 /// Whether the allocation has no container yet, not even a fetcher, and so is removed without a call to its node.
-/// A spare network that it took is left to the orphan sweep.
+/// A spare network that it took is left to the task `spares`.
 pub fn has_no_container(allocation: &Allocation) -> bool {
     let stage = allocation.progress.stage;
     stage == Stage::Placed || stage == Stage::Mounting && allocation.spec.inputs.is_empty()

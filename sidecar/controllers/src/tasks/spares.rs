@@ -3,7 +3,7 @@
 use super::{Report, pass_on, report};
 use crate::Work;
 use crate::node::reach;
-use davit_runtime::{Fault, Network, Runtime, SpareConfig};
+use davit_runtime::{Fault, FaultKind, Network, Runtime, SpareConfig};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Spare;
 use davit_shared::store::SpareStep;
@@ -42,6 +42,8 @@ async fn on_node(work: &Work, node: &Id) -> anyhow::Result<usize> {
                 made += 1;
             }
             (Ok(()), _) => {}
+            // The step that ordered it has yet to make the steps' bridge. The next turn takes the spare off the record.
+            (Err(fault), SpareStep::Make(spare)) if fault.kind == FaultKind::NetworkMissing && spare.is_for_step => {}
             (Err(fault), _) => {
                 tracing::warn!(%fault, %node, "could not make a spare network; containers make their own");
                 store.give_up_spares(node).await?;
