@@ -60,8 +60,7 @@ impl Stack {
             let (volumes, mut is_tidy) = (self.api.list("/v1/volumes?all=true").await, true);
             for node in self.nodes.iter().filter(|node| node.is_on()) {
                 let recorded = volumes.iter().filter(|volume| volume["node"] == node.name).count();
-                let found = node.docker.list_volumes(None::<bollard::query_parameters::ListVolumesOptions>).await;
-                is_tidy &= found.unwrap().volumes.unwrap_or_default().len() == recorded;
+                is_tidy &= node.volumes().len() == recorded;
             }
             is_tidy && self.api.read("/v1/status").await["queue"]["leased"] == 0
         })

@@ -257,7 +257,7 @@ async fn sidecars_that_are_killed_run_each_step_once_and_lose_no_line() {
 #[tokio::test]
 async fn forty_flows_hold_a_network_each_at_once() {
     let stack = Stack::with_nodes(&[json!({"capacity": {"slots": 40}})], &[]).await;
-    let spec = json!({"steps": [step("only", FOR_EVER, json!({}))]});
+    let spec = json!({"steps": [step("only", FOR_EVER, json!({"aliases": ["on-its-network"]}))]});
     let flows = join_all((0..40).map(|_| stack.begin_flow(spec.clone()))).await;
     for flow in &flows {
         stack.watch_flow(flow, is_running(0)).await;

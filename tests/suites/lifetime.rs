@@ -47,7 +47,7 @@ async fn a_volume_survives_stops_restarts_and_new_images_and_goes_with_its_sandb
 
     stack.delete("a").await;
     stack.api.until_state(&volume, "deleted").await;
-    assert_eq!(stack.nodes[0].cli(&["volume", "ls", "-q"]).ok(), "foreign\n");
+    assert_eq!(stack.nodes[0].volumes(), ["foreign"]);
     stack.api.delete("/v1/nodes/n1?wait=60s").await.succeeded();
 }
 

@@ -125,6 +125,12 @@ impl Node {
         self.docker.list_containers(Some(options)).await.unwrap().into_iter().filter(|it| !is_helper(it)).collect()
     }
 
+    /// The names of all the node's volumes, except for the one that has the infra containers' program.
+    pub fn volumes(&self) -> Vec<String> {
+        let listed = self.cli(&["volume", "ls", "--quiet"]).ok();
+        listed.lines().filter(|name| !name.starts_with("davit-infra-")).map(Into::into).collect()
+    }
+
     /// Whether each infra container runs, by the name of the container that it is for.
     pub fn infra_containers(&self) -> BTreeMap<String, bool> {
         let listed = self.cli(&["ps", "--all", "--filter=label=davit.infra", "--format={{.Names}} {{.State}}"]).ok();

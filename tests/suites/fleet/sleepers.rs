@@ -124,8 +124,8 @@ async fn a_sleepers_move_survives_a_kill_at_each_call_and_write() {
         cloud.restart_sidecar(&[("DAVIT_CRASH_AT", &point.to_string())]);
         cloud.api.call(&format!("{EU}/resume")).await.expect(202);
         let has_moved = async |cloud: &Cloud| {
-            let left =
-                cloud.hetzner.on(second.id, |it| it.shell("docker volume ls -q; docker ps -aqf name=alloc_").ok());
+            let list = "docker volume ls -qf name=vol_; docker ps -aqf label=davit.allocation";
+            let left = cloud.hetzner.on(second.id, |it| it.shell(list).ok());
             left.await.is_empty() && cloud.stack.sandbox("sleeper").await["node"] == first
         };
         until("a crash, or the end", async || cloud.stack.sidecar.has_exited() || has_moved(&cloud).await).await;

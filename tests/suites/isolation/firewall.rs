@@ -19,7 +19,9 @@ fn rules(node: &Node) -> String {
 }
 
 async fn inside_address(stack: &Stack, sandbox: &Value) -> (String, String) {
-    let settings = stack.node_of(sandbox).inspect(text(&sandbox["container"])).await.network_settings.unwrap();
+    let (node, container) = (stack.node_of(sandbox), text(&sandbox["container"]));
+    let mode = node.inspect(container).await.host_config.unwrap().network_mode.unwrap();
+    let settings = node.inspect(mode.strip_prefix("container:").unwrap_or(container)).await.network_settings.unwrap();
     let network = settings.networks.unwrap().into_values().next().unwrap();
     (network.ip_address.unwrap(), network.gateway.unwrap())
 }
@@ -135,7 +137,8 @@ async fn a_private_image_that_is_already_on_the_node_is_of_no_use_to_another_ten
 async fn a_container_is_reached_at_once_on_an_address_that_another_has_just_left() {
     let stack = Stack::with_engines(&[Engine::Docker26, Engine::Docker20]).await;
     for node in &stack.nodes {
-        stack.put_node(node, json!({"region": node.name})).await.succeeded();
+        // A spare network would take the address first.
+        stack.put_node(node, json!({"region": node.name, "spare_networks": 0})).await.succeeded();
         // No entry of the node's ARP table would expire during the test.
         node.shell(&format!("sysctl -q net.ipv4.neigh.{}.base_reachable_time_ms=3600000", bridge(node))).ok();
         let spec = web(json!({"region": node.name}));

@@ -18,7 +18,7 @@ async fn nesting(stack: &Stack) -> Value {
 
 /// How many of the node's volumes Docker has named itself.
 fn anonymous_volumes(node: &Node) -> usize {
-    node.cli(&["volume", "ls", "-q"]).ok().lines().filter(|name| !name.starts_with("vol_")).count()
+    node.volumes().iter().filter(|name| !name.starts_with("vol_")).count()
 }
 
 #[tokio::test]
@@ -116,6 +116,8 @@ async fn remake_with_anonymous_volumes(stack: &Stack, name: &str) {
 #[tokio::test]
 async fn the_files_that_an_older_container_has_in_an_anonymous_volume_are_brought_along() {
     let (mut stack, bucket) = super::with_store(&[Engine::Docker26], &[]).await;
+    // The first release's containers have networks of their own.
+    stack.put_node(&stack.nodes[0], json!({"spare_networks": 0})).await.succeeded();
     let spec = nesting(&stack).await;
     let (sandbox, service) = tokio::join!(stack.put("a", &spec), stack.deploy("db", &spec));
     let (sandbox, service) = (sandbox.succeeded(), service.succeeded());
