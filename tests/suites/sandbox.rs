@@ -278,7 +278,8 @@ async fn a_container_gets_the_safe_defaults_and_its_users_text_untouched() {
 
 #[tokio::test]
 async fn a_host_port_that_something_else_holds_is_replaced_and_none_is_reused() {
-    let stack = Stack::start().await;
+    // A spare network would take the next port first.
+    let stack = Stack::with_nodes(&[json!({"spare_networks": 0})], &[]).await;
     let node = &stack.nodes[0];
     let port_of =
         |sandbox: &Value| text(&sandbox["endpoints"][0]["address"]).split_once(':').unwrap().1.parse::<u16>().unwrap();

@@ -239,6 +239,23 @@ async fn no_spare_stays_up_for_a_sandbox_that_was_never_made_or_cannot_start() {
 }
 
 #[tokio::test]
+async fn a_stopped_sandbox_that_had_a_spare_gives_up_its_port_and_waits_for_it() {
+    let stack = Stack::start().await;
+    stock(&stack, 1, &web(json!({}))).await;
+    let (node, sandbox) = (&stack.nodes[0], put_on_spare(&stack, "a", &web(json!({}))).await);
+    let address = text(&sandbox["endpoints"][0]["address"]);
+    stack.act("a", "stop").await.succeeded();
+    let mut listen = node.in_its_network(stack.lab.command("busybox").args(["httpd", "-f", "-p", address]));
+    let mut squatter = stack.lab.spawn("squatter", &mut listen);
+    squatter.until_listening(&node.address, address.split_once(':').unwrap().1.parse().unwrap()).await;
+    stack.api.call("/v1/sandboxes/a/start").await.expect(202);
+    stack.until_waiting_for("a", "host port").await;
+    drop(squatter);
+    assert_eq!(stack.until_state("a", "ready").await["container"], sandbox["container"]);
+    stack.fetch(&sandbox).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_step_that_runs_alone_joins_a_spare_and_the_others_share_their_flows_network() {
     let stack = Stack::start().await;
     let names = json!({"results": {"names": ".+"}});
