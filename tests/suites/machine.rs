@@ -35,6 +35,15 @@ async fn limits_on_disk_are_hard_can_be_raised_and_outlast_a_restart_of_the_mach
     assert!(node["disk"]["total"].as_u64().unwrap() > 11_000, "Docker has most of the 16 GiB: {node:#}");
 
     let container = stack.put("a", &spec("50Mi", "20Mi")).await.succeeded()["container"].take();
+    // AppArmor and the quota's seccomp profile must let a container join a spare network.
+    stack.until_spares().await;
+    let joined = stack.put("b", &spec("50Mi", "20Mi")).await.succeeded()["container"].take();
+    let options = "{{.AppArmorProfile}} {{.HostConfig.NetworkMode}}";
+    let made_with = vm.shell(&format!("docker inspect -f '{options}' {}", text(&joined))).ok();
+    assert!(made_with.starts_with("docker-default container:"), "{made_with}");
+    assert_eq!(stack.shell("b", "hostname").await, "b\n");
+    stack.delete("b").await;
+
     assert!((44..50).contains(&fill(&stack, "/one").await));
     assert_eq!(fill(&stack, "/data/one").await, 19);
     assert_eq!(stack.put("a", &spec("80Mi", "120Mi")).await.succeeded()["container"], container);
