@@ -7,7 +7,7 @@
 use crate::fault::{OrAbsent, of_docker, within};
 use crate::helper::{HelperContainer, MOUNTED_AT};
 use crate::image_volumes::below;
-use crate::inspect::run_mark;
+use crate::inspect::{is_running, run_mark};
 use crate::{CHANGE_DEADLINE, DockerNode, labels};
 use bollard::Docker;
 use bollard::models::{ContainerInspectResponse, MountPoint};
@@ -86,7 +86,7 @@ fn displaced_in(container: &ContainerInspectResponse, volume: &str) -> Vec<Displ
             Some(outer) => outer.volumes.push(anonymous),
             None => all.push(Displaced {
                 container: container.id.clone().unwrap_or_default(),
-                is_running: container.state.as_ref().is_some_and(|state| state.running == Some(true)),
+                is_running: is_running(container),
                 mounted_at: mounted_at.into(),
                 folder: anonymous.folder.clone(),
                 marker: format!(".davit-copied-{}", digest(&format!("{} {run}", anonymous.name))),

@@ -63,7 +63,7 @@ impl Check {
 }
 
 impl DockerNode {
-    /// Without `afresh`, the script is run only if the node's rules have changed. Reading them takes a tenth as long.
+    /// Without `afresh`, the script is run only if the node's rules have changed. Reading them is several times quicker.
     pub(super) async fn install_firewall(&self, installation: &Id, afresh: bool) -> Result<Check, Fault> {
         let mut known = self.firewall.lock().await;
         if let Some(check) = known.as_ref().filter(|check| !afresh && check.at.elapsed() < FIREWALL_TRUSTED_FOR) {

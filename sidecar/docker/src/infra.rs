@@ -8,7 +8,6 @@ use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, inspect, labels};
 use bollard::models::{
     ContainerCreateBody, ContainerInspectResponse, ImageConfig, Mount, MountType, MountVolumeOptions, NetworkSettings,
 };
-use bollard::query_parameters::StopContainerOptions;
 use davit_runtime::{Fault, FaultKind, Spares, TaskConfig};
 use davit_shared::model::id::Id;
 use davit_shared::model::spec::Isolation;
@@ -127,17 +126,6 @@ impl DockerNode {
         Ok(self.network_owner(container).await?.and_then(|owner| owner.network_settings).unwrap_or_default())
     }
 
-    /// Starts a container that has a network of its own.
-    pub(super) async fn start_with_network(&self, id: &str) -> Result<(), Fault> {
-        within(CHANGE_DEADLINE, self.docker.start_container(id, None)).await?;
-        self.announce(id).await
-    }
-
-    pub(super) async fn stop_infra(&self, id: &str) -> Result<(), Fault> {
-        let at_once = StopContainerOptions { t: Some(0), signal: None };
-        within(CHANGE_DEADLINE, self.docker.stop_container(id, Some(at_once)).or_absent()).await.map(drop)
-    }
-
     /// Starts a container that joins an infra container.
     pub(super) async fn start_joined(&self, container: &ContainerInspectResponse) -> Result<(), Fault> {
         if inspect::is_running(container) {
@@ -147,7 +135,7 @@ impl DockerNode {
         let infra = self.network_owner(container).await?.ok_or_else(lost)?;
         let (id, infra_id) = (container.id.as_deref().unwrap_or_default(), infra.id.as_deref().unwrap_or_default());
         if inspect::run_mark(container).is_some() || !inspect::is_running(&infra) {
-            self.stop_infra(infra_id).await?;
+            self.stop_at_once(infra_id).await?;
             self.start_with_network(infra_id).await?;
         }
         within(CHANGE_DEADLINE, self.docker.start_container(id, None)).await

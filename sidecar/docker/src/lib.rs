@@ -116,6 +116,18 @@ impl DockerNode {
         within(READ_DEADLINE, self.docker.list_containers(Some(options))).await
     }
 
+    /// Starts a container that has a network of its own.
+    async fn start_with_network(&self, id: &str) -> Result<(), Fault> {
+        within(CHANGE_DEADLINE, self.docker.start_container(id, None)).await?;
+        self.announce(id).await
+    }
+
+    /// Stops a container with no grace, and waits until it has ended. Succeeds if it is gone.
+    async fn stop_at_once(&self, id: &str) -> Result<(), Fault> {
+        let options = StopContainerOptions { t: Some(0), signal: None };
+        within(CHANGE_DEADLINE, self.docker.stop_container(id, Some(options)).or_absent()).await.map(drop)
+    }
+
     /// Succeeds if the container has already ended, or is gone.
     async fn signal(&self, id: &str, signal: String) -> Result<(), Fault> {
         let kill = self.docker.kill_container(id, Some(KillContainerOptions { signal }));
@@ -218,8 +230,7 @@ impl Runtime for DockerNode {
             return Ok(());
         }
         self.signal(id, "SIGKILL".into()).await?;
-        let options = StopContainerOptions { t: Some(0), signal: None };
-        within(CHANGE_DEADLINE, self.docker.stop_container(id, Some(options)).or_absent()).await.map(drop)
+        self.stop_at_once(id).await
     }
 
     async fn remove(&self, id: &str) -> Result<(), Fault> {

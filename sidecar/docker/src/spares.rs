@@ -119,7 +119,7 @@ impl Spares for DockerNode {
 
     async fn stop(&self, installation: &Id, id: &Id) -> Result<(), Fault> {
         match self.find_infra(installation, id.as_str()).await?.filter(inspect::is_running).and_then(|infra| infra.id) {
-            Some(infra) => self.stop_infra(&infra).await,
+            Some(infra) => self.stop_at_once(&infra).await,
             None => Ok(()),
         }
     }

@@ -24,7 +24,7 @@ pub struct UnusedSpare {
 pub trait Spares: Send + Sync {
     async fn create(&self, program: Program, spare: &SpareConfig) -> Result<(), Fault>;
 
-    /// Lists the networks that no container has joined.
+    /// Lists the networks that no container has joined, and removes what was kept on the node for those that are gone.
     async fn sweep(&self, installation: &Id) -> Result<Vec<UnusedSpare>, Fault>;
 
     /// Takes the network down until its container's next start. It usually goes down by itself when a run ends.

@@ -8,7 +8,7 @@ use davit_shared::model::spec::{
 };
 use davit_shared::model::vocabulary::Kind;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 /// A fetcher's memory limit is at least this, since its allocation's may be too small for a long listing.
 const FETCHER_MEMORY: Memory = Memory { mib: 256 };
@@ -23,6 +23,11 @@ pub fn network(allocation: &Allocation, owner: &Ref) -> Network {
         (None, Some(_)) => Network::Services,
         (None, None) => Network::Sandboxes,
     }
+}
+
+/// The node's address for each container port.
+pub fn published(address: IpAddr, host_ports: &BTreeMap<u16, u16>) -> BTreeMap<u16, SocketAddr> {
+    host_ports.iter().map(|(port, host_port)| (*port, SocketAddr::new(address, *host_port))).collect()
 }
 
 pub fn limits(spec: &Container, confinement: Confinement) -> Limits {
@@ -41,7 +46,6 @@ pub fn of(allocation: &Allocation, owner: &Owner, hostname: &str, secrets: &BTre
         let cached = allocation.progress.inputs.get(input.path.as_str()).filter(|_| input.volume.is_none())?;
         Some(CacheMount { cached: cached.clone(), path: input.path.to_string(), is_writable: false })
     };
-    let publish = |(port, host_port): (&u16, &u16)| (*port, SocketAddr::new(allocation.address, *host_port));
     let aliases = match (allocation.subnet, &allocation.task) {
         (Some(_), Some(task)) => [task].into_iter().chain(&spec.aliases).cloned().collect(),
         _ => Vec::new(),
@@ -66,7 +70,7 @@ pub fn of(allocation: &Allocation, owner: &Owner, hostname: &str, secrets: &BTre
         network: network(allocation, &owner.resource),
         has_spare: allocation.has_spare,
         aliases,
-        ports: allocation.host_ports.iter().map(publish).collect(),
+        ports: published(allocation.address, &allocation.host_ports),
         mounts: spec.volumes.iter().filter_map(mount).collect(),
         inputs: spec.inputs.iter().filter_map(input).collect(),
         limits: limits(spec, confinement),

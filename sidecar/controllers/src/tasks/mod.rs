@@ -117,13 +117,12 @@ pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, WorkErro
         Some(error) => tracing::warn!(error, "the pass failed"),
         None => tracing::debug!(?report, "the pass is done"),
     }
-    let has_failed = error.is_some();
     let (seconds, sidecar) = (started.elapsed().as_secs_f64(), services.identity.id.clone());
     let run = TaskRun { finished_at: work.now().into(), seconds, sidecar, report, error };
     work.changes.status = Some(serde_json::to_string(&run).expect("a report is plain data"));
     let interval = match name {
         HEARTBEAT => options.heartbeat_interval,
-        SPARES_TASK if has_failed => options.maintenance_interval,
+        SPARES_TASK if run.error.is_some() => options.maintenance_interval,
         SPARES_TASK => spares::next_due(work).await?.unwrap_or(IDLE_TASK),
         VOLUMES => options.disk_check_interval,
         BACKUP_TASK => options.backup_interval.unwrap_or(IDLE_TASK).max(started.elapsed() * BACKUP_REST),

@@ -2,13 +2,13 @@
 
 use super::{Report, pass_on, report};
 use crate::Work;
+use crate::allocation::task_config;
 use crate::node::reach;
 use davit_runtime::{Fault, FaultKind, Network, Runtime, SpareConfig};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Spare;
 use davit_shared::store::SpareStep;
 use futures_util::future::try_join_all;
-use std::net::SocketAddr;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -55,12 +55,11 @@ async fn on_node(work: &Work, node: &Id) -> anyhow::Result<usize> {
 }
 
 fn config(installation: &Id, spare: &Spare) -> SpareConfig {
-    let publish = |(port, host_port): (&u16, &u16)| (*port, SocketAddr::new(spare.address, *host_port));
     SpareConfig {
         installation: installation.clone(),
         id: spare.id.clone(),
         network: if spare.is_for_step { Network::Services } else { Network::Sandboxes },
-        ports: spare.host_ports.iter().map(publish).collect(),
+        ports: task_config::published(spare.address, &spare.host_ports),
     }
 }
 
