@@ -85,8 +85,7 @@ async fn a_sandbox_that_joins_a_spare_has_its_name_and_its_ports_through_each_st
 
 #[tokio::test]
 async fn spares_work_on_docker_20() {
-    // On this engine the guest cannot run commands in a container whose user is not root.
-    lives_like_any_other(Engine::Docker20, "root").await;
+    lives_like_any_other(Engine::Docker20, "nobody").await;
 }
 
 #[tokio::test]

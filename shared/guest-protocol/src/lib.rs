@@ -36,8 +36,10 @@ pub use request::{Envelope, Exec, ProcessConfig, Request, Search, Setup, Startup
 pub const PORT: u16 = 61984;
 /// Where the guest's program is in its container.
 pub const PROGRAM_PATH: &str = "/.davit-guest";
-/// What the guest prints once it is listening. Anything else that it prints is why it is not.
+/// What the guest prints once it is listening. Any line but this and [`NEEDS_USER`] is why it is not.
 pub const READY: &str = "ready\n";
+/// What a guest prints if it cannot become the container's user. It is then to be started again, as that user.
+pub const NEEDS_USER: &str = "needs user\n";
 
 /// An answer that is not streamed has up to this much of stdout, and of stderr.
 pub const MAX_BUFFERED_BYTES: usize = 1024 * 1024;

@@ -5,7 +5,7 @@ use crate::fault::within;
 use crate::files::{Attributes, in_tar};
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE};
 use bollard::models::{ContainerInspectResponse, EndpointSettings};
-use davit_guest_protocol::{PORT, PROGRAM_PATH, READY, Startup};
+use davit_guest_protocol::{NEEDS_USER, PORT, PROGRAM_PATH, READY, Startup};
 use davit_runtime::{Entry, Exec, Fault, FaultKind, Stream};
 use davit_shared::model::id::random_secret;
 use davit_shared::model::spec::Arch;
@@ -50,6 +50,26 @@ impl DockerNode {
         has_route.then_some(SocketAddr::new(parse(&network.ip_address)?, PORT))
     }
 
+    /// Starts the program at `path`, and returns the first line that it prints.
+    async fn run_guest(
+        &self,
+        container: &str,
+        path: &str,
+        user: Option<&str>,
+        startup: &Startup,
+    ) -> Result<String, Fault> {
+        let Attached { output, mut input } = self.attach(container, &[path, "serve"], user).await?;
+        let report = async {
+            // If the program did not start, its input is closed, and its output says why.
+            let _ = input.write_all(&[serde_json::to_vec(startup)?, b"\n".into()].concat()).await;
+            let _ = input.flush().await;
+            let (mut output, mut line) =
+                (StreamReader::new(output.map_err(io::Error::other)).take(REPORT_BYTES), Vec::new());
+            output.read_until(b'\n', &mut line).await.map(|_| String::from_utf8_lossy(&line).into_owned())
+        };
+        timeout(START_DEADLINE, report).await.map_err(|_| unavailable("it said nothing in 30 s"))?.map_err(unavailable)
+    }
+
     /// Reaches the guest through Docker's exec, which needs no route and is many times slower.
     async fn pipe_to_guest(&self, container: &str) -> Result<Box<dyn Stream>, Fault> {
         let Attached { output, input } = self.attach(container, &[PROGRAM_PATH, "pipe"], ROOT).await?;
@@ -81,20 +101,14 @@ impl Exec for DockerNode {
             home: config.env.iter().flatten().find_map(|it| Some(it.strip_prefix("HOME=")?.to_owned())),
             is_published: false,
         };
-        let Attached { output, mut input } = self.attach(container, &[path, "serve"], ROOT).await?;
-        let report = async {
-            // If the program did not start, its input is closed, and its output says why.
-            let _ = input.write_all(&[serde_json::to_vec(&startup)?, b"\n".into()].concat()).await;
-            let _ = input.flush().await;
-            let (mut output, mut line) =
-                (StreamReader::new(output.map_err(io::Error::other)).take(REPORT_BYTES), Vec::new());
-            output.read_until(b'\n', &mut line).await.map(|_| String::from_utf8_lossy(&line).into_owned())
-        };
-        match timeout(START_DEADLINE, report).await.map_err(|_| unavailable("it said nothing in 30 s"))? {
-            Ok(line) if line == READY => Ok(()),
-            Ok(line) if line.is_empty() => Err(unavailable("it was killed, perhaps for lack of memory")),
-            Ok(line) => Err(copied.err().map_or_else(|| unavailable(line.trim()), unavailable)),
-            Err(error) => Err(unavailable(error)),
+        let mut report = self.run_guest(container, path, ROOT, &startup).await?;
+        if report == NEEDS_USER {
+            report = self.run_guest(container, PROGRAM_PATH, None, &startup).await?;
+        }
+        match report.as_str() {
+            READY => Ok(()),
+            "" => Err(unavailable("it was killed, perhaps for lack of memory")),
+            why => Err(copied.err().map_or_else(|| unavailable(why.trim()), unavailable)),
         }
     }
 

@@ -3,8 +3,8 @@
 use crate::fs::open_plain_file;
 use crate::server::Outcome;
 use davit_guest_protocol::Code;
-use rustix::process::{Gid, Uid, geteuid};
-use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use rustix::process::{Gid, Uid, geteuid, getgid, getuid};
+use rustix::thread::{CapabilitySet, capabilities, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use std::io::{self, Read};
 
 const MAX_TABLE_BYTES: u64 = 1024 * 1024;
@@ -65,6 +65,16 @@ impl Names {
     }
 }
 
+/// Docker 20.10.14 to 23 gives an exec no capabilities in a container whose user is not root, even an exec as root.
+pub fn is_powerless_root() -> bool {
+    getuid().is_root() && capabilities(None).is_ok_and(|sets| !sets.effective.contains(CapabilitySet::SETUID))
+}
+
+/// A guest that is not root can act only as its own user.
+pub fn can_change_user() -> bool {
+    getuid().is_root()
+}
+
 /// Does one thing as root, on a thread that may be acting as another user.
 pub fn as_root<T>(work: impl FnOnce() -> T) -> T {
     let user = geteuid();
@@ -77,8 +87,15 @@ pub fn as_root<T>(work: impl FnOnce() -> T) -> T {
 impl Account {
     /// `user` is `USER` or `USER:GROUP`, by name or by number. Empty means root.
     pub fn find(user: &str) -> Outcome<Self> {
-        Self::find_in(user, &read_table("/etc/passwd"), &read_table("/etc/group"))
-            .ok_or_else(|| Code::ExecRejected.because(format!("`user`: the container has no {user}")))
+        let found = Self::find_in(user, &read_table("/etc/passwd"), &read_table("/etc/group"))
+            .ok_or_else(|| Code::ExecRejected.because(format!("`user`: the container has no {user}")))?;
+        if !can_change_user() && (found.uid, found.gid) != (getuid().as_raw(), getgid().as_raw()) {
+            return Err(Code::ExecRejected.because(
+                "`user`: this node's Docker lets commands run only as the container's user; \
+                 use Docker 24 or later, or give the container `sudo: true`",
+            ));
+        }
+        Ok(found)
     }
 
     /// Gives this thread the account's rights over files, for the rest of the thread's life.

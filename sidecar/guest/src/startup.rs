@@ -2,12 +2,14 @@
 
 use crate::process::table;
 use crate::server::{self, Guest};
-use davit_guest_protocol::{MAX_FRAME_BYTES, PORT, PROGRAM_PATH, READY, Startup, handshake};
+use crate::{account, claim};
+use davit_guest_protocol::{MAX_FRAME_BYTES, NEEDS_USER, PORT, PROGRAM_PATH, READY, Startup, handshake};
 use rustix::process::{Signal, getpid, kill_process};
 use std::ffi::CStr;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown};
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -53,6 +55,14 @@ fn remove_spare_copies() {
     copies.for_each(|copy| drop(fs::remove_file(copy)));
 }
 
+/// Does what takes root, for a guest that will run as the container's user.
+fn leave_to_user() -> io::Result<()> {
+    fs::set_permissions(PROGRAM_PATH, Permissions::from_mode(0o755))?;
+    claim::prepare_for_user()?;
+    remove_spare_copies();
+    io::stdout().write_all(NEEDS_USER.as_bytes())
+}
+
 /// Says that a guest is listening, and lets go of the engine's pipes.
 fn report_ready() -> io::Result<()> {
     io::stdout().write_all(READY.as_bytes())?;
@@ -68,6 +78,9 @@ pub async fn run() -> io::Result<()> {
     let startup: Startup = serde_json::from_str(&line).map_err(|_| io::Error::other("it was given no key"))?;
     // A guest works without the file, unless its host has to reach it through `pipe`.
     let _ = take_usual_path();
+    if account::is_powerless_root() {
+        return leave_to_user();
+    }
     let Some(listener) = take_port(&startup.key).await? else { return report_ready() };
     rustix::thread::set_name(NAME)?;
     rustix::process::umask(0o022.into());

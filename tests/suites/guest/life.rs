@@ -2,7 +2,7 @@
 
 use super::{Inside, both_ways, with_sandbox};
 use davit_shared::model::spec::Arch;
-use davit_tests::lab::{Gateway, Lab, Node, Registry, image, run};
+use davit_tests::lab::{Engine, Gateway, Lab, Node, Registry, image, run};
 use davit_tests::stack::{Stack, web};
 use davit_tests::{assert_mentions, text, until};
 use reqwest::Method;
@@ -97,6 +97,28 @@ async fn the_guest_needs_no_shell_no_libc_and_no_root_user_in_the_image() {
     assert_mentions(&refused["detail"], "no shell");
     // The container's user can neither signal the guest, nor read its key.
     assert_eq!(way.post("/exec", json!({"command": ["killall", "davit-guest"]})).await.expect(200)["exit_code"], 1);
+}
+
+#[tokio::test]
+async fn on_docker_20_the_guest_works_as_a_containers_own_user() {
+    let stack = Stack::with_engines(&[Engine::Docker20]).await;
+    // With no INFO, a warm claim has the guest mark its member.
+    ["edge", "sidecar"].iter().for_each(|user| stack.redis.call(&["ACL", "SETUSER", user, "-info"]));
+    stack.put_template("t", &web(json!({"user": "nobody", "workdir": "/work", "pool": {"min": 1}}))).await;
+    stack.until_pool("t", 1).await;
+    let sandbox = stack.put("a", &json!({"template": "t"})).await.succeeded();
+    assert_eq!(sandbox["warm"], true);
+    let way = Inside::by_api(&stack);
+    way.request(Method::PUT, "/files?path=/work/new/f").body("sent").send().await.unwrap().error_for_status().unwrap();
+    way.post("/exec", json!({"command": "cd new", "session": "s"})).await.expect(200);
+    let ran = way.post("/exec", json!({"command": "id -un; cat f", "session": "s"})).await.expect(200);
+    assert_eq!(ran["stdout"], "nobody\nsent");
+    let refused = way.post("/exec", json!({"command": ["true"], "user": "root"})).await.problem(422, "exec_rejected");
+    assert_mentions(&refused["detail"], "Docker 24");
+
+    // The next guest finds the member marked.
+    way.post("/exec", json!({"command": "killall -KILL davit-guest; sleep 900"})).await.expect(200);
+    assert_eq!(stack.shell("a", "wc -c </.davit-claimed").await, "0\n");
 }
 
 /// On a Mac the containers are in a virtual machine. Here they are in another network namespace.

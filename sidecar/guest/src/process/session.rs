@@ -5,7 +5,7 @@
 
 use super::family::MARK;
 use super::spawn::Launch;
-use crate::account::Account;
+use crate::account::{Account, can_change_user};
 use crate::server::Outcome;
 use davit_guest_protocol::{Code, ProcessConfig};
 use std::collections::HashMap;
@@ -19,6 +19,8 @@ const MAX_SESSIONS: usize = 64;
 const MAX_STATE_BYTES: u64 = 1024 * 1024;
 /// The state is handed over in a file here, since this folder is in memory and only root can write to it.
 const STATE_FOLDER: &str = "/dev";
+/// The folder for a guest that is not root.
+const USERS_STATE_FOLDER: &str = "/dev/shm";
 /// The last line of a state that was written whole.
 const COMPLETE: &str = "# saved";
 
@@ -106,7 +108,8 @@ impl Sessions {
 
 /// Only the session's user can read or write the file.
 fn state_file(state: &[u8], user: &Account) -> io::Result<NamedTempFile> {
-    let mut file = tempfile::Builder::new().prefix(".davit-session-").tempfile_in(STATE_FOLDER)?;
+    let folder = if can_change_user() { STATE_FOLDER } else { USERS_STATE_FOLDER };
+    let mut file = tempfile::Builder::new().prefix(".davit-session-").tempfile_in(folder)?;
     file.write_all(state)?;
     fchown(&file, Some(user.uid), None)?;
     Ok(file)

@@ -3,7 +3,7 @@
 use super::child::{self, Child};
 use super::descriptor::{Reader, Writer};
 use super::family::MARK;
-use crate::account::Account;
+use crate::account::{Account, can_change_user};
 use crate::fs::cause;
 use crate::server::{Guest, Outcome};
 use davit_guest_protocol::{Code, ProcessConfig, Refusal, Startup, Tag, TerminalSize};
@@ -89,9 +89,11 @@ fn before_exec(command: &mut Command, account: &Account, has_terminal: bool, die
         if has_terminal {
             process::ioctl_tiocsctty(rustix::stdio::stdin())?;
         }
-        rustix::thread::set_thread_groups(&groups)?;
-        rustix::thread::set_thread_res_gid(gid, gid, gid)?;
-        rustix::thread::set_thread_res_uid(uid, uid, uid)?;
+        if can_change_user() {
+            rustix::thread::set_thread_groups(&groups)?;
+            rustix::thread::set_thread_res_gid(gid, gid, gid)?;
+            rustix::thread::set_thread_res_uid(uid, uid, uid)?;
+        }
         // A change of user clears this signal, so it is set last.
         Ok(process::set_parent_process_death_signal(dies_with_guest.then_some(Signal::KILL))?)
     };
