@@ -2229,6 +2229,7 @@ export interface paths {
         /**
          * Change how many replicas a service has
          * @description Unlike a `PUT`, scaling never deploys. The highest indexes go first, and their volumes are kept.
+         *     A service with `autoscale` cannot be scaled by hand.
          */
         post: operations["scale_service"];
         delete?: never;
@@ -2575,6 +2576,14 @@ export interface components {
         Alias: string | number;
         /** @description A processor architecture: `amd64` or `arm64`. */
         Arch: string;
+        Autoscale: {
+            cooldown?: components["schemas"]["Span"] | null;
+            /** @description The most replicas. The quota counts this many. */
+            max: components["schemas"]["Count"];
+            min?: components["schemas"]["Count"] | null;
+            /** @description How many requests each replica is to have in flight, on average. */
+            requests: components["schemas"]["Count"];
+        };
         Backup: {
             every: components["schemas"]["Span"];
             keep?: components["schemas"]["Count"] | null;
@@ -3877,6 +3886,11 @@ export interface components {
                 stop_reason?: string | null;
                 /** @description The URL of the service's first HTTP port. */
                 url?: string | null;
+                /**
+                 * Format: int32
+                 * @description How many replicas the service is to have while it runs: its `replicas`, or what `autoscale` has come to.
+                 */
+                wanted_replicas?: number;
             })[];
             /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
@@ -4659,6 +4673,11 @@ export interface components {
             stop_reason?: string | null;
             /** @description The URL of the service's first HTTP port. */
             url?: string | null;
+            /**
+             * Format: int32
+             * @description How many replicas the service is to have while it runs: its `replicas`, or what `autoscale` has come to.
+             */
+            wanted_replicas?: number;
         };
         ServiceEndpoint: {
             /**
@@ -10961,6 +10980,7 @@ export interface operations {
                     tasks?: components["schemas"]["TaskSpec"][];
                 }) & {
                     attach?: components["schemas"]["Origins"] | null;
+                    autoscale?: components["schemas"]["Autoscale"] | null;
                     deploy?: components["schemas"]["Deploy"];
                     from_snapshot?: components["schemas"]["Origins"] | null;
                     /** @description Host names of your own that the gateway routes to the service's first HTTP port. */
@@ -10980,9 +11000,9 @@ export interface operations {
                     public?: boolean | null;
                     /**
                      * Format: int32
-                     * @description How many replicas to run; 1 by default.
+                     * @description How many replicas to run; 1 by default. It cannot be given with `autoscale`.
                      */
-                    replicas?: number;
+                    replicas?: number | null;
                     /** @description Lets a replica start again on another node when its own is lost, from its volumes' newest snapshot or else empty. */
                     reschedule?: boolean | null;
                 }) & {

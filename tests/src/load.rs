@@ -34,8 +34,18 @@ pub struct Load {
 
 impl Load {
     pub fn on(gateways: &[&Gateway], url: &str) -> Self {
+        Self::of_clients(gateways, url, &["/", SLOW, SLOW])
+    }
+
+    /// Keeps about `count` requests in flight through each gateway.
+    pub fn in_flight(gateways: &[&Gateway], url: &str, count: usize) -> Self {
+        Self::of_clients(gateways, url, &vec![SLOW; count])
+    }
+
+    /// Each gateway gets one client for each of the paths.
+    fn of_clients(gateways: &[&Gateway], url: &str, paths: &[&str]) -> Self {
         let mut load = Self { tally: Arc::default(), is_over: Arc::default(), clients: JoinSet::new() };
-        for (gateway, path) in gateways.iter().flat_map(|gateway| ["/", SLOW, SLOW].map(|path| (gateway, path))) {
+        for (gateway, path) in gateways.iter().flat_map(|gateway| paths.iter().map(move |path| (gateway, path))) {
             let request = gateway.http.post(format!("{url}{path}")).body("a body");
             let (tally, is_over) = (load.tally.clone(), load.is_over.clone());
             load.clients.spawn(async move {

@@ -1,5 +1,6 @@
 //! Services on real nodes. `deploys` has the tests under load, and `requests` has those that need no node.
 
+mod autoscale;
 mod deploys;
 mod requests;
 mod visibility;

@@ -122,6 +122,7 @@ impl Scale {
 /// Change how many replicas a service has
 ///
 /// Unlike a `PUT`, scaling never deploys. The highest indexes go first, and their volumes are kept.
+/// A service with `autoscale` cannot be scaled by hand.
 #[utoipa::path(post, path = "/v1/services/{name}/scale", tag = "services",
     params(Wait, Attempts, Idempotency, Precondition), request_body = Scale, responses(Written<Service>))]
 async fn scale_service(Target(target): Target, write: Write) -> Answer {
@@ -130,7 +131,7 @@ async fn scale_service(Target(target): Target, write: Write) -> Answer {
     let session = &checked.session;
     let derive = || async {
         let stored = session.store.read(&session.caller, &Kind::Service, &target).await?;
-        amended(&stored, Action::Scale, |spec| spec.replicas = replicas)
+        amended(&stored, Action::Scale, |spec| spec.replicas = Some(replicas))
     };
     resource::amend::<Service, _>(&checked, derive).await
 }

@@ -1018,6 +1018,19 @@ class CreateSnapshotBody(TypedDict):
     name: NotRequired[Name | None]
 
 
+class Autoscale(TypedDict):
+    cooldown: NotRequired[Span | None]
+    max: Count
+    """
+    The most replicas. The quota counts this many.
+    """
+    min: NotRequired[Count | None]
+    requests: Count
+    """
+    How many requests each replica is to have in flight, on average.
+    """
+
+
 class Backup(TypedDict):
     every: Span
     keep: NotRequired[Count | None]
@@ -2459,6 +2472,10 @@ class Service(Resource):
     """
     The URL of the service's first HTTP port.
     """
+    wanted_replicas: NotRequired[int]
+    """
+    How many replicas the service is to have while it runs: its `replicas`, or what `autoscale` has come to.
+    """
 
 
 class StepSpec(TypedDict):
@@ -3149,6 +3166,7 @@ class PutServiceBody(TypedDict):
     More containers in each replica. They reach each other by their names.
     """
     attach: NotRequired[Origins | None]
+    autoscale: NotRequired[Autoscale | None]
     deploy: NotRequired[Deploy]
     from_snapshot: NotRequired[Origins | None]
     hosts: NotRequired[list[Host]]
@@ -3169,9 +3187,9 @@ class PutServiceBody(TypedDict):
     """
     `false` gives the service no URL, so that it is reached only at its `address`.
     """
-    replicas: NotRequired[int]
+    replicas: NotRequired[int | None]
     """
-    How many replicas to run; 1 by default.
+    How many replicas to run; 1 by default. It cannot be given with `autoscale`.
     """
     reschedule: NotRequired[bool | None]
     """

@@ -159,6 +159,7 @@ impl Kind {
                 "updated",
                 "deployed",
                 "rolled_back",
+                "scaled",
                 "idle",
                 "replica_failed",
                 "replica_unhealthy",

@@ -1,7 +1,7 @@
 //! Gateways' routes. A route is worked out from its records when it is read; `routes` has each sandbox, service and
 //! flow by the version at which its route last changed, and `gateways` what each gateway last reported.
 
-use super::kinds::{self, node};
+use super::kinds::{self, autoscale, node};
 use super::transaction::{Depth, Handle, Read, Transaction, command, keys, read, to_json};
 use super::{gateway_ports, queue};
 use crate::model::access::KeyRef;
@@ -71,7 +71,17 @@ pub struct Route {
     /// Whether the sandbox is asleep, and only a request that is held wakes it. A report of activity may be of requests
     /// from before its pause.
     pub auto_resumes: bool,
+    /// Whether gateways are to count the route's requests in flight, for `autoscale`.
+    pub reports_load: bool,
     pub backends: Vec<BackendRecord>,
+}
+
+/// That a gateway has had requests for a resource.
+#[derive(Debug)]
+pub struct Activity {
+    pub resource: Ref,
+    /// The mean of the requests in flight since the last such count, if the route asks for one and one is due.
+    pub in_flight: Option<f64>,
 }
 
 impl Route {
@@ -98,6 +108,7 @@ impl Route {
             tokens: record.workload.tokens.clone(),
             e2b_keys: Vec::new(),
             auto_resumes: false,
+            reports_load: false,
             backends: Vec::new(),
         }
     }
@@ -247,10 +258,13 @@ pub fn tcp_host(tx: &Transaction) -> Option<String> {
     host.filter(|_| live.is_empty() || live.iter().any(|gateway| gateway.report.tcp_host.is_some()))
 }
 
-/// Notes that a gateway has had a request for a resource. Returns false if the resource is idle and cannot be woken.
-pub fn note_request(tx: &mut Transaction, resource: &Ref) -> bool {
-    let record = tx.get(resource).filter(|record| !tx[*record].is_deleted());
-    record.is_none_or(|record| kinds::of(&tx[record].kind).used(tx, record).is_ok())
+/// Returns false if the resource is idle and cannot be woken.
+pub fn note_activity(tx: &mut Transaction, gateway: &str, activity: &Activity) -> bool {
+    let Some(record) = tx.get(&activity.resource).filter(|record| !tx[*record].is_deleted()) else { return true };
+    if let Some(requests) = activity.in_flight {
+        autoscale::report(tx, record, gateway, requests);
+    }
+    kinds::of(&tx[record].kind).used(tx, record).is_ok()
 }
 
 fn changes_read(after: u64) -> Read {

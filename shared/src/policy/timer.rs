@@ -1,7 +1,7 @@
-//! A resource's expiry, a sandbox's or a service's `idle` action, and a backup. `timers` has each resource by
+//! A resource's expiry, its `idle` action, a backup, and a service's scaling down. `timers` has each resource by
 //! when the soonest of them may be due.
 
-use super::kinds::{e2b, service};
+use super::kinds::{autoscale, e2b, service};
 use super::queue::{self, job};
 use super::request::{self, Verb};
 use super::transaction::{Depth, Handle, Transaction, command, keys, read};
@@ -46,6 +46,10 @@ fn expires_at(record: &Record) -> Option<Moment> {
     record.expires_at.filter(|_| !record.is_protected())
 }
 
+fn scale_down_at(record: &Record) -> Option<Moment> {
+    if let Details::Service(service) = &record.details { service.scale_down_at } else { None }
+}
+
 fn set(tx: &mut Transaction, record: Handle, at: Option<Moment>) {
     match at {
         Some(at) => tx.write(command!["ZADD", keys::TIMERS, at, tx[record].reference]),
@@ -57,7 +61,8 @@ fn set(tx: &mut Transaction, record: Handle, at: Option<Moment>) {
 
 pub fn arm(tx: &mut Transaction, handle: Handle) {
     let record = &tx[handle];
-    let times = [expires_at(record), idle_at(record, record.active_at.unwrap_or(tx.now)), backup::due_at(record)];
+    let idle_at = idle_at(record, record.active_at.unwrap_or(tx.now));
+    let times = [expires_at(record), idle_at, backup::due_at(record), scale_down_at(record)];
     let at = times.into_iter().flatten().min().filter(|_| !record.hidden && !record.is_deleted());
     set(tx, handle, at);
     if at.is_some_and(|at| at < tx.now.plus_ms(LOOK_INTERVAL_MS)) {
@@ -149,6 +154,8 @@ pub fn fire(tx: &mut Transaction, resource: &Ref) {
         e2b::expire(tx, record);
     } else if has_come(backup::due_at(&tx[record])) {
         backup::back_up(tx, record);
+    } else if has_come(scale_down_at(&tx[record])) {
+        autoscale::scale_down(tx, record);
     } else {
         judge_idleness(tx, record, false);
     }

@@ -69,7 +69,9 @@ pub use crate::policy::queue::wait_queue::Semaphore;
 pub use crate::policy::queue::{Lane, Lease, LeaseStatus};
 pub use crate::policy::request::{Caller, Request, Verb, WriteOptions};
 pub use crate::policy::retention::RETENTION_TASK;
-pub use crate::policy::route::{Audience, BackendRecord, GatewayReport, Readiness, Route, RouteChange, RoutePage};
+pub use crate::policy::route::{
+    Activity, Audience, BackendRecord, GatewayReport, Readiness, Route, RouteChange, RoutePage,
+};
 pub use crate::policy::volumes::adopt::{Adopted, Adoption, Found};
 pub use crate::policy::volumes::archive::Archiving;
 pub use crate::policy::volumes::hold::{PACKED_SNAPSHOT, Part, Subject};

@@ -1,8 +1,7 @@
 //! Gateways' routes and reports.
 
 use super::commit::Run;
-use super::{Error, GatewayReport, RoutePage, Store};
-use crate::model::record::Ref;
+use super::{Activity, Error, GatewayReport, RoutePage, Store};
 use crate::policy::route;
 use crate::policy::transaction::{command, keys};
 
@@ -29,15 +28,15 @@ impl Store {
         id: &str,
         report: &GatewayReport,
         after: u64,
-        active: &[Ref],
+        active: &[Activity],
     ) -> Result<RoutePage, Error> {
         // The activity comes first, since an idle action waits for the report and then goes by the activity.
         let mut unwoken = Vec::new();
         for page in active.chunks(NOTED_AT_ONCE) {
-            let noted = page.iter().zip(self.transact_each(GATEWAY, page, route::note_request).await?);
-            unwoken.extend(
-                noted.filter(|(_, is_awake)| matches!(is_awake, Ok(false))).map(|(resource, _)| resource.clone()),
-            );
+            let noted = self.transact_each(GATEWAY, page, |tx, it| route::note_activity(tx, id, it)).await?;
+            let noted = page.iter().zip(noted);
+            unwoken
+                .extend(noted.filter(|(_, is_awake)| matches!(is_awake, Ok(false))).map(|(it, _)| it.resource.clone()));
         }
         let known = self
             .commit(Run::default(), |tx| {

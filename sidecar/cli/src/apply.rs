@@ -127,7 +127,11 @@ fn describe(document: &Document, plan: Option<&Plan>, will: &str) -> Vec<String>
             lines.push("  it was applied before, but is not what runs".into());
         }
         let strategy = spec["deploy"]["strategy"].as_str().unwrap_or("rolling");
-        lines.push(format!("  deploy revision {revision} ({strategy}, replicas: {})", spec["replicas"]));
+        let replicas = match &spec["autoscale"] {
+            Value::Null => spec["replicas"].to_string(),
+            range => format!("{} to {}", range["min"].as_u64().unwrap_or(1), range["max"]),
+        };
+        lines.push(format!("  deploy revision {revision} ({strategy}, replicas: {replicas})"));
     }
     if *change == Change::Updated && matches!(document.kind, Kind::Sandbox | Kind::Service) {
         lines.push(format!("  its processes {will} {}restart", if *restarts { "" } else { "not " }));

@@ -129,7 +129,7 @@ pub fn row(service: Service) -> [String; 7] {
             (Some(live), Some(deploy)) => format!("{live} -> {}", deploy.revision),
             (live, deploy) => or_dash(live.or(deploy.as_ref().map(|deploy| deploy.revision))),
         },
-        format!("{}/{}", serving(&service), resource.spec["replicas"]),
+        format!("{}/{}", serving(&service), service.wanted_replicas),
         or_dash(place(&service)),
         age(resource.created_at),
         idle.unwrap_or_else(|| tables::problem(resource)),
@@ -141,11 +141,7 @@ pub fn summary(resource: &Value) -> Result<String> {
     let service = Service::deserialize(resource)?;
     let Some(revision) = service.revision.filter(|_| serving(&service) > 0) else { return Ok(String::new()) };
     let place = place(&service).map(|place| format!(", at {place}")).unwrap_or_default();
-    Ok(format!(
-        " with {} of {} replicas on revision {revision}{place}",
-        serving(&service),
-        service.resource.spec["replicas"]
-    ))
+    Ok(format!(" with {} of {} replicas on revision {revision}{place}", serving(&service), service.wanted_replicas))
 }
 
 /// What the user still needs to know about a service once its job has ended.

@@ -2,12 +2,13 @@
 
 use crate::Gateway;
 use crate::backend::Backend;
+use crate::load::{self, Load};
 use crate::refusal::Refusal;
 use crate::sync::INTERVAL;
 use davit_shared::model::record::Ref;
 use davit_shared::model::spec::Protocol;
 use davit_shared::model::vocabulary::Kind;
-use davit_shared::store::{Audience, BackendRecord, Readiness, Refused, Route};
+use davit_shared::store::{Activity, Audience, BackendRecord, Readiness, Refused, Route};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, RwLock, Weak};
 use std::time::Duration;
@@ -34,6 +35,9 @@ pub struct Entry {
     current: RwLock<Current>,
     changed: Notify,
     visits: AtomicUsize,
+    /// The route's `reports_load`, which is read with no lock at each request.
+    reports_load: AtomicBool,
+    load: Load,
     turn: AtomicUsize,
     /// How many times waking the resource has been refused since its route last changed.
     refused_wakings: AtomicUsize,
@@ -41,8 +45,8 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(resource: Ref) -> Self {
-        let (is_listed, current, changed, visits, turn, refused_wakings) = Default::default();
-        Self { resource, is_listed, current, changed, visits, turn, refused_wakings }
+        let (is_listed, current, changed, visits, reports_load, load, turn, refused_wakings) = Default::default();
+        Self { resource, is_listed, current, changed, visits, reports_load, load, turn, refused_wakings }
     }
 
     pub fn route(&self) -> Option<Arc<Route>> {
@@ -56,6 +60,7 @@ impl Entry {
         backend: impl Fn(&BackendRecord, &[Arc<Backend>]) -> Arc<Backend>,
     ) -> Vec<Arc<Backend>> {
         let current = &mut *self.current.write().expect("no holder panics");
+        self.reports_load.store(route.as_ref().is_some_and(|route| route.reports_load), Ordering::Relaxed);
         let records = route.as_mut().map(|route| std::mem::take(&mut route.backends)).unwrap_or_default();
         let backends = records.iter().map(|record| backend(record, &current.backends)).collect();
         let mut dropped = std::mem::replace(current, Current { route: route.map(Arc::new), backends }).backends;
@@ -90,18 +95,29 @@ impl Entry {
         route.access == Audience::Token || is_undeclared && !route.opens_all_ports
     }
 
-    pub fn is_visited(&self) -> bool {
-        self.visits.load(Ordering::SeqCst) > 0
+    fn measured_load(&self) -> Option<&Load> {
+        self.reports_load.load(Ordering::Relaxed).then_some(&self.load)
+    }
+
+    /// What to report of a route that has had requests.
+    pub fn take_activity(&self) -> Activity {
+        let in_flight = self.measured_load().and_then(|load| load.take_mean(self.visits.load(Ordering::SeqCst)));
+        Activity { resource: self.resource.clone(), in_flight }
+    }
+
+    /// Whether the next report must have this route too, even if no request comes.
+    pub fn stays_active(&self) -> bool {
+        self.visits.load(Ordering::SeqCst) > 0 || self.measured_load().is_some_and(Load::is_unreported)
     }
 
     /// How often the route's activity is reported: often enough that it is never taken for idle while it has requests.
     pub fn report_interval(&self) -> Duration {
-        match self.route() {
-            Some(route) if route.standing == Readiness::Asleep => HELD_RECHECK,
-            route => {
-                route.and_then(|route| route.idle_after).map_or(INTERVAL, |after| Duration::from_millis(after / 4))
-            }
+        let Some(route) = self.route() else { return INTERVAL };
+        if route.standing == Readiness::Asleep {
+            return HELD_RECHECK;
         }
+        let for_idleness = route.idle_after.map_or(INTERVAL, |after| Duration::from_millis(after / 4));
+        if route.reports_load { for_idleness.min(load::REPORT_INTERVAL) } else { for_idleness }
     }
 
     /// Picks the backend with the fewest requests, and among equals the next in turn. A backend that has just failed is
@@ -134,7 +150,8 @@ pub struct ActiveRequest {
 
 impl ActiveRequest {
     pub fn begin(gateway: &Gateway, entry: Arc<Entry>, port: Option<u16>) -> Self {
-        entry.visits.fetch_add(1, Ordering::SeqCst);
+        let before = entry.visits.fetch_add(1, Ordering::SeqCst);
+        entry.measured_load().inspect(|load| load.count(before));
         gateway.table.note_active(&entry, &gateway.schedule);
         Self { entry, port }
     }
@@ -184,6 +201,7 @@ impl ActiveRequest {
 
 impl Drop for ActiveRequest {
     fn drop(&mut self) {
-        self.entry.visits.fetch_sub(1, Ordering::SeqCst);
+        let before = self.entry.visits.fetch_sub(1, Ordering::SeqCst);
+        self.entry.measured_load().inspect(|load| load.count(before));
     }
 }

@@ -19,6 +19,7 @@ mod guests;
 mod headers;
 mod inside;
 mod listen;
+mod load;
 mod metrics;
 mod ports;
 mod proxy;

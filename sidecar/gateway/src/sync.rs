@@ -2,14 +2,12 @@
 //! next round to come sooner.
 
 use crate::Gateway;
-use crate::entry::Entry;
 use crate::ports::Listeners;
 use crate::tls::Managed;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::Ref;
 use davit_shared::model::time::Moment;
 use davit_shared::store::topology::Topology;
-use davit_shared::store::{self, GatewayReport, Store};
+use davit_shared::store::{self, Activity, GatewayReport, Store};
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -121,8 +119,8 @@ pub async fn run(gateway: &Arc<Gateway>, store: &Store, topology: &Topology, id:
     let (mut swept, mut redirects) = (Instant::now(), 0);
     loop {
         let began = schedule.next_round().await;
-        let active = gateway.table.take_active(schedule);
-        let outcome = follower.round(&active).await;
+        let (active, activity) = gateway.table.take_active(schedule);
+        let outcome = follower.round(&activity).await;
         if std::mem::replace(&mut redirects, topology.redirects()) != redirects {
             follower.seen = 0;
             schedule.sync_within(Duration::ZERO);
@@ -165,7 +163,7 @@ pub async fn run(gateway: &Arc<Gateway>, store: &Store, topology: &Topology, id:
 }
 
 impl Follower<'_> {
-    async fn round(&mut self, active: &[Arc<Entry>]) -> Result<(), store::Error> {
+    async fn round(&mut self, active: &[Activity]) -> Result<(), store::Error> {
         let Gateway { table, schedule, options, .. } = self.gateway;
         let (mut cursor, mut found, mut batches) = (self.seen, HashSet::new(), active.chunks(REPORTED_AT_ONCE));
         loop {
@@ -177,8 +175,8 @@ impl Follower<'_> {
                 seen: self.seen,
                 busy: table.busy(),
             };
-            let batch: Vec<Ref> = batches.next().into_iter().flatten().map(|entry| entry.resource.clone()).collect();
-            let mut page = self.store.sync_gateway(self.id, &report, cursor, &batch).await?;
+            let batch = batches.next().unwrap_or_default();
+            let mut page = self.store.sync_gateway(self.id, &report, cursor, batch).await?;
             schedule.skew.store(page.now.0 - Moment::now().0, Ordering::Relaxed);
             let is_another = std::mem::replace(&mut self.installation, page.installation) != self.installation;
             if cursor > 0 && (is_another || page.cursor < cursor) {

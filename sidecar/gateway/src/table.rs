@@ -7,7 +7,7 @@ use davit_runtime::KnownNode;
 use davit_shared::model::domain::{Domain, label};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{ConnectionInfo, Ref};
-use davit_shared::store::{Audience, BackendRecord, Route, RouteChange};
+use davit_shared::store::{Activity, Audience, BackendRecord, Route, RouteChange};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, RwLock, Weak};
@@ -163,15 +163,18 @@ impl Table {
         }
     }
 
-    /// Takes the active entries. An entry with a request in flight stays active.
-    pub fn take_active(&self, schedule: &SyncSchedule) -> Vec<Arc<Entry>> {
+    /// Takes the active entries, and what to report of each.
+    pub fn take_active(&self, schedule: &SyncSchedule) -> (Vec<Arc<Entry>>, Vec<Activity>) {
         let active = std::mem::take(&mut *self.active.lock().expect("no holder panics"));
-        for entry in &active {
+        let take = |entry: &Arc<Entry>| {
             entry.is_listed.store(false, Ordering::SeqCst);
-            if entry.is_visited() {
+            let activity = entry.take_activity();
+            if entry.stays_active() {
                 self.note_active(entry, schedule);
             }
-        }
-        active
+            activity
+        };
+        let activity = active.iter().map(take).collect();
+        (active, activity)
     }
 }

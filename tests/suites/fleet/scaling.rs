@@ -4,6 +4,8 @@ use super::*;
 use davit_controllers::allocation::semaphores;
 use davit_tests::beside::FullSemaphore;
 use davit_tests::lab::Registry;
+use davit_tests::load::Load;
+use davit_tests::services::{app, each};
 use davit_tests::week;
 
 #[tokio::test]
@@ -123,5 +125,22 @@ async fn a_spare_slot_is_bought_again_as_soon_as_it_is_used_and_an_idle_node_tha
     join_all(["a", "b"].map(|name| cloud.stack.delete(name))).await;
     cloud.hetzner.on(first.id, |machine| machine.set_connected(false)).await;
     assert_ne!(cloud.until_servers(1, "booting").await[0]["id"], first.id);
+    cloud.check(2).await;
+}
+
+#[tokio::test]
+async fn a_service_that_grows_with_its_load_has_a_server_bought_and_given_back() {
+    let (cloud, url) = (Cloud::start(&[]).await, "http://web.apps.test");
+    let stack = &cloud.stack;
+    let (_, gateway) = tokio::join!(stack.registry.push_app(&stack.lab, "1"), stack.gateway(&[]));
+    cloud.put(&fleet(json!({"max": 2, "slots": 1}), json!({}))).await.succeeded();
+    let spec = app("v1", json!({"autoscale": {"max": 2, "requests": 10, "cooldown": "5s"}}));
+    stack.deploy("web", &spec).await.succeeded();
+    let (usual, step) = (Load::in_flight(&[&gateway], url, 2), Load::in_flight(&[&gateway], url, 18));
+    stack.watch_service("web", |service| each(service, "routed") == json!([true, true])).await;
+    cloud.until_servers(2, "joined").await;
+    step.finish().await;
+    cloud.until_servers(1, "joined").await;
+    usual.finish().await;
     cloud.check(2).await;
 }

@@ -19,7 +19,7 @@ import {
 } from "../parts.js";
 
 /** @type {(service: Api["Service"]) => number} */
-const wanted = (service) => Number(service.spec.replicas ?? 1);
+const wanted = (service) => service.wanted_replicas;
 
 /** @type {(service: Api["Service"], revision?: number) => number} */
 const ready = ({ replicas }, revision) =>

@@ -25,6 +25,9 @@ pub struct Service {
     pub endpoints: Vec<ServiceEndpoint>,
     /// The service's replicas, in order of index. During a deploy or a move, an index may have two.
     pub replicas: Vec<Replica>,
+    /// How many replicas the service is to have while it runs: its `replicas`, or what `autoscale` has come to.
+    #[serde(default)]
+    pub wanted_replicas: u32,
     /// Indexes whose replicas have lately had to be replaced.
     pub setbacks: Vec<Setback>,
     /// Why the service is stopped or paused: `user` or `idle`.
@@ -233,6 +236,7 @@ impl Detail for Service {
             url,
             endpoints,
             replicas,
+            wanted_replicas: record.service().wanted_replicas(),
             setbacks: status.setbacks,
             stop_reason,
             refused_connections: record.workload.refused_connections,

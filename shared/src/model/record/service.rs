@@ -40,6 +40,10 @@ sparse! {
         /// Whether the service is idle.
         pub asleep: bool,
         pub woken_at: Option<Moment>,
+        /// With `autoscale`: how many replicas the load has called for.
+        pub scaled_to: Option<u32>,
+        /// When the load may next allow fewer replicas.
+        pub scale_down_at: Option<Moment>,
     }
 
     pub struct RevisionRecord {
@@ -130,6 +134,11 @@ sparse! {
 }
 
 impl ServiceRecord {
+    /// How many replicas the service is to have while it runs.
+    pub fn wanted_replicas(&self) -> u32 {
+        self.scaled_to.unwrap_or(self.admission.replicas)
+    }
+
     pub fn target_revision(&self) -> Option<&RevisionRecord> {
         self.revisions.get(&self.target?)
     }

@@ -107,6 +107,8 @@ pub struct ServiceView {
     pub view: u64,
     /// Whether the service is idle.
     pub asleep: bool,
+    /// With `autoscale`: how many replicas the load has called for.
+    pub scaled_to: Option<u32>,
     /// The revision that is aimed for.
     pub target: Option<RevisionRecord>,
     /// The last revision that was fully deployed.

@@ -141,7 +141,9 @@ sparse! {
 
     /// The admission fields of the part of a service's spec that no revision holds.
     pub struct ServiceFields {
+        /// The most replicas that the service may have, which with `autoscale` is its `max`.
         pub replicas: u32,
+        pub autoscale: Option<AutoscaleRule>,
         pub hosts: Vec<String>,
         pub ports: Vec<Port>,
         pub volumes: Option<Policies>,
@@ -152,6 +154,15 @@ sparse! {
         /// In milliseconds.
         pub drain_timeout: u64,
         pub health_timeout: Option<Span>,
+    }
+
+    #[derive(Copy)]
+    pub struct AutoscaleRule {
+        pub min: u32,
+        pub max: u32,
+        pub requests: u32,
+        /// In milliseconds.
+        pub cooldown: u64,
     }
 
     pub struct FlowFields {

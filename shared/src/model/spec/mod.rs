@@ -6,6 +6,7 @@
 
 mod admission;
 mod alias;
+mod autoscale;
 mod blueprint;
 mod build;
 mod capabilities;
@@ -61,10 +62,11 @@ mod webhook;
 mod zone;
 
 pub use admission::{
-    Admission, FleetFields, FlowFields, IdleRule, Limits, Policies, Purpose, ReleaseFields, RolloutFields, RootDisk,
-    SandboxFields, ServiceFields, SnapshotFields, StepName, Workload,
+    Admission, AutoscaleRule, FleetFields, FlowFields, IdleRule, Limits, Policies, Purpose, ReleaseFields,
+    RolloutFields, RootDisk, SandboxFields, ServiceFields, SnapshotFields, StepName, Workload,
 };
 pub use alias::{ALIAS_LABEL, Alias, BUILD_ID_LABEL, Tag, TaggedName};
+pub use autoscale::Autoscale;
 pub use blueprint::{Blueprint, ENV_FILE, digest};
 pub use build::{
     BUILD_LABEL, Base, BuildSpec, BuildStep, Draft, FilesHash, MAX_STEPS, MAX_TAGS, Recipe, StartCommands,

@@ -4,7 +4,7 @@ use super::idle::IdleAction;
 use super::name::check_labels;
 use super::scalar::Count;
 use super::{
-    Admission, Fields, Host, Idle, Invalid, Labels, Name, Origins, Release, ReleaseFields, SecretReference,
+    Admission, Autoscale, Fields, Host, Idle, Invalid, Labels, Name, Origins, Release, ReleaseFields, SecretReference,
     ServiceFields, Span, Spec, Text, origin,
 };
 use crate::model::vocabulary::Kind;
@@ -80,9 +80,13 @@ pub struct ServiceSpec {
     #[serde(flatten)]
     #[schema(inline)]
     pub release: Release,
-    /// How many replicas to run; 1 by default.
-    #[schema(maximum = 100, required = false)]
-    pub replicas: u32,
+    /// How many replicas to run; 1 by default. It cannot be given with `autoscale`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(maximum = 100)]
+    pub replicas: Option<u32>,
+    /// Has the number of replicas follow the requests that are in flight through the gateways.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscale: Option<Autoscale>,
     /// Host names of your own that the gateway routes to the service's first HTTP port.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     hosts: Vec<Host>,
@@ -124,6 +128,16 @@ impl ServiceSpec {
         }
     }
 
+    fn check_scaling(&self, invalid: &mut Invalid) {
+        invalid.require_between("replicas", self.replicas, 0, MAX_REPLICAS);
+        let Some(autoscale) = &self.autoscale else { return };
+        autoscale.check(invalid);
+        let why = "cannot be set while the service has `autoscale`; change its `min` and `max`, or remove it";
+        invalid.require(self.replicas.is_none(), "replicas", why);
+        let has_load = !self.release.ports().is_empty() || invalid.has("ports");
+        invalid.require(has_load, "autoscale", "needs a port in `ports`, since it follows the requests to them");
+    }
+
     fn check_idleness(&self, invalid: &mut Invalid) {
         invalid.require_between("min_running", self.min_running, 0, MAX_REPLICAS);
         let Some(idle) = &self.idle else {
@@ -145,9 +159,12 @@ impl Spec for ServiceSpec {
     const KIND: Kind = Kind::Service;
 
     fn read(fields: &mut Fields<'_>) -> Self {
+        let release = Release::read(fields);
+        let (replicas, autoscale) = (fields.take("replicas").map(|Count(count)| count), fields.take("autoscale"));
         Self {
-            release: Release::read(fields),
-            replicas: fields.take("replicas").map_or(1, |Count(count)| count),
+            release,
+            replicas: replicas.or(Option::is_none(&autoscale).then_some(1)),
+            autoscale,
             hosts: fields.take_or_default("hosts"),
             public: fields.take::<bool>("public").filter(|public| !public),
             deploy: fields.take_or_default("deploy"),
@@ -163,7 +180,7 @@ impl Spec for ServiceSpec {
 
     fn check(&self, invalid: &mut Invalid) {
         self.release.check(invalid);
-        invalid.require_between("replicas", Some(self.replicas), 0, MAX_REPLICAS);
+        self.check_scaling(invalid);
         self.check_hosts(invalid);
         self.deploy.check(&self.release, invalid);
         self.check_idleness(invalid);
@@ -189,8 +206,10 @@ impl Spec for ServiceSpec {
     }
 
     fn admission(&self) -> Admission {
+        let autoscale = self.autoscale.as_ref().map(Autoscale::rule);
         let fields = ServiceFields {
-            replicas: self.replicas,
+            replicas: autoscale.map(|rule| rule.max).or(self.replicas).unwrap_or_default(),
+            autoscale,
             hosts: self.hosts.iter().map(Host::to_string).collect(),
             ports: self.release.ports(),
             volumes: self.release.policies(),

@@ -1,5 +1,6 @@
 //! Each kind of resource has a module here, with its [`Rules`], and the requests and writes that only it has.
 
+pub mod autoscale;
 pub mod build;
 pub mod certificate;
 pub mod deploy;

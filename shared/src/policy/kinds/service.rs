@@ -1,7 +1,8 @@
-//! Services. `deploy` drafts their revisions, `revisions` keeps those, and `replica` has their replicas.
+//! Services. `deploy` drafts their revisions, `revisions` keeps those, `replica` has their replicas, and `autoscale`
+//! says how many.
 
 use super::deploy::{Deploy, draft, fields_of, outdated};
-use super::{Rules, check_count, fleet, replica, revisions};
+use super::{Rules, autoscale, check_count, fleet, replica, revisions};
 use crate::model::api::{Change, Failure};
 use crate::model::record::{
     Charge, Home, Project, Record, Ref, ReplicaMigration, Required, Reservation, Resolved, RevisionRecord, ServiceView,
@@ -155,6 +156,7 @@ pub fn summary(tx: &Transaction, handle: Handle) -> ServiceView {
     ServiceView {
         view: service.view,
         asleep: service.asleep,
+        scaled_to: service.scaled_to,
         target: service.target_revision().cloned(),
         stable: service.stable_revision().cloned(),
         replicas: replica::all(tx, handle).into_iter().map(|replica| replica::describe(tx, replica)).collect(),
@@ -268,7 +270,9 @@ impl Rules for Service {
     fn after(&self, tx: &mut Transaction, record: Handle, request: &Submission, checked: Checked) {
         if let Some((fields, release)) = fields_of(request) {
             tx[record].workload.has_route = true;
+            let replicas_before = tx[record].service().wanted_replicas();
             tx[record].service_mut().admission = fields.clone();
+            autoscale::apply(tx, record, replicas_before);
             tx[record].service_mut().requires = release.requires.clone();
             if checked.change == Change::Created {
                 tx[record].service_mut().origins = origin::as_text(&release.origins);
@@ -365,6 +369,7 @@ impl Rules for Service {
             },
             access: if record.is_public() { Audience::Public } else { Audience::Internal },
             ports: service.target_revision().map_or(&service.admission.ports, |target| &target.ports).clone(),
+            reports_load: service.admission.autoscale.is_some(),
             backends: backends(tx, handle),
             ..Route::closed(record)
         })
@@ -383,7 +388,7 @@ impl Rules for Service {
         index: Option<u32>,
     ) -> Result<bool, Refusal> {
         let replica = replica::choose(tx, record, index, None);
-        let is_beyond = index.unwrap_or(0) >= tx[record].service().admission.replicas;
+        let is_beyond = index.unwrap_or(0) >= tx[record].service().wanted_replicas();
         if tx[record].desired != Desired::Running || is_beyond || replica.is_some_and(|it| replica::is_serving(&tx[it]))
         {
             return Ok(false);

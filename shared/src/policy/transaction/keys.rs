@@ -124,6 +124,7 @@ keys! { "v2:":
     warm(template, batch) = "warm:{}:{}";
     pooled_on(node) = "pooled:{}";
     gateway_ports_of(project) = "gateway_ports:of:{}";
+    load(service) = "load:{}";
     awaiting(project, service) = "awaiting:{}:{}";
 
     open_calls(project) = "calls:open:{}";

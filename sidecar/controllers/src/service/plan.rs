@@ -55,6 +55,11 @@ impl ReplicaSlot<'_> {
     pub fn is_served(&self) -> bool {
         self.replacement.iter().chain(&self.others).any(|replica| replica.is_serving())
     }
+
+    /// Whether no replica at this index has been ready.
+    pub fn is_new(&self) -> bool {
+        self.replacement.iter().chain(&self.others).all(|replica| !replica.was_ready)
+    }
 }
 
 /// How much may still be done in this plan.
@@ -150,7 +155,7 @@ impl<'a> Situation<'a> {
 
     pub fn wanted(&self) -> u32 {
         let runs = self.record.desired == Desired::Running && self.aim().is_some();
-        self.spec.filter(|_| runs).map_or(0, |spec| spec.replicas)
+        self.spec.filter(|_| runs).and_then(|spec| spec.replicas.or(self.view.scaled_to)).unwrap_or(0)
     }
 
     /// How many of the first indexes are to be serving.

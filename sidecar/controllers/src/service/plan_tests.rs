@@ -130,7 +130,7 @@ impl World {
     }
 
     fn check(&self, served_before: usize) {
-        let (deploy, wanted, replicas) = (self.spec.deploy, self.spec.replicas as usize, &self.view.replicas);
+        let (deploy, wanted, replicas) = (self.spec.deploy, self.spec.replicas.unwrap() as usize, &self.view.replicas);
         let has_volumes = replicas.iter().any(|replica| replica.has_volumes);
         let floor = wanted.saturating_sub(deploy.max_unavailable().max(has_volumes.into()) as usize);
         assert!(self.served() >= floor.min(served_before), "too few serve: {replicas:#?}");
@@ -204,7 +204,7 @@ fn whatever_befalls_deploys_they_keep_to_their_bounds_and_end_with_one_revision(
             let victim = rng.choice(0..world.view.replicas.len()).filter(|it| !world.view.replicas[*it].is_leaving());
             match (rng.u32(0..16), victim) {
                 (0, _) => drop(world.deploy()),
-                (1, _) => world.broken = Some((world.deploy(), rng.u32(0..world.spec.replicas))),
+                (1, _) => world.broken = Some((world.deploy(), rng.u32(0..world.spec.replicas.unwrap()))),
                 (2, Some(victim)) => fail(&mut world.view.replicas[victim], world.now),
                 (3, Some(victim)) => {
                     world.view.replicas[victim].node.as_mut().unwrap().condition = Some(Condition::Draining)
@@ -218,7 +218,7 @@ fn whatever_befalls_deploys_they_keep_to_their_bounds_and_end_with_one_revision(
         }
         world.rest(&mut rng);
         let stable = world.view.stable.as_ref().unwrap().number;
-        assert_eq!(world.revisions(), vec![stable; world.spec.replicas as usize], "seed {seed}");
+        assert_eq!(world.revisions(), vec![stable; world.spec.replicas.unwrap() as usize], "seed {seed}");
         assert!(world.broken.is_none_or(|(revision, _)| revision != stable), "seed {seed}");
     }
 }

@@ -1,7 +1,7 @@
 //! How a service stands once its planner has nothing to change.
 
 use super::migration::is_standing_by;
-use super::plan::{Plan, Situation};
+use super::plan::{Plan, ReplicaSlot, Situation};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Condition, ReplicaView, Reservation};
 use davit_shared::model::spec::IdleAction;
@@ -55,6 +55,12 @@ pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>) -> Stan
     // A request that has failed ends when what it began is undone, or as undone as it can be for now.
     let is_done = waiting_for.is_none() || record.parked && !replicas.iter().any(is_in_motion);
     let idle_action = situation.spec.and_then(|spec| spec.idle.as_ref()).map(|idle| idle.action);
+    // Growing with its load is no fault of a service, unless a new replica has failed.
+    let autoscale = situation.spec.and_then(|spec| spec.autoscale).map(|it| it.rule());
+    let is_being_added = |slot: &ReplicaSlot<'_>| {
+        let has_failed = plan.setbacks.iter().any(|setback| setback.index == slot.index);
+        autoscale.is_some_and(|rule| slot.index >= rule.min) && slot.is_new() && !has_failed
+    };
     let state = match record.desired {
         Desired::Deleted if replicas.is_empty() => State::Deleted,
         Desired::Deleted => State::Deleting,
@@ -66,7 +72,7 @@ pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>) -> Stan
         _ if awake.is_empty() && waiting_for.is_some() => record.state.clone(),
         _ if awake.is_empty() && idle_action == Some(IdleAction::Pause) => State::Paused,
         _ if awake.is_empty() => State::Stopped,
-        _ if awake.iter().all(|slot| slot.is_served()) => State::Ready,
+        _ if awake.iter().all(|slot| slot.is_served() || is_being_added(slot)) => State::Ready,
         _ if record.state == State::Starting && plan.setbacks.is_empty() => State::Starting,
         _ => State::Degraded,
     };
