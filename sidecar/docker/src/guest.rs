@@ -91,7 +91,7 @@ impl Exec for DockerNode {
         let config = self.inspect_running(container).await?.config.unwrap_or_default();
         let content = Some((program.len() as u64, stream::iter([Ok(Bytes::from_static(program))]).boxed()));
         let entry = Entry { path: OWN_COPY[1..].into(), mode: None, content };
-        let copied = self.upload(container, in_tar((entry, Attributes { owner: (0, 0), mode: 0o700 }))).await;
+        let copied = self.upload(container, in_tar((entry, Attributes { owner: (0, 0), mode: 0o755 }))).await;
         // On a full disk the copy fails, and one from an earlier start may still be there.
         let path = if copied.is_ok() { &OWN_COPY } else { PROGRAM_PATH };
         let startup = Startup {

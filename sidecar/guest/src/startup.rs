@@ -6,10 +6,9 @@ use crate::{account, claim};
 use davit_guest_protocol::{MAX_FRAME_BYTES, NEEDS_USER, PORT, PROGRAM_PATH, READY, Startup, handshake};
 use rustix::process::{Signal, getpid, kill_process};
 use std::ffi::CStr;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown};
-use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -57,9 +56,7 @@ fn remove_spare_copies() {
 
 /// Does what takes root, for a guest that will run as the container's user.
 fn leave_to_user() -> io::Result<()> {
-    fs::set_permissions(PROGRAM_PATH, Permissions::from_mode(0o755))?;
     claim::prepare_for_user()?;
-    remove_spare_copies();
     io::stdout().write_all(NEEDS_USER.as_bytes())
 }
 

@@ -8,12 +8,12 @@ mod watch;
 
 pub use watch::Watches;
 
-use crate::account::Account;
+use crate::account::{Account, can_change_user};
 use crate::fs;
 use crate::server::{Guest, Outcome, on_thread, reply};
 use davit_guest_protocol::channel::{Receiver, Sender};
 use davit_guest_protocol::envd::{Entry, METADATA_PREFIX, Metadata, Operation, Request};
-use davit_guest_protocol::{Code, ProcessConfig};
+use davit_guest_protocol::{Code, ProcessConfig, Refusal};
 use entry::Describer;
 use std::path::{Component, Path, PathBuf};
 
@@ -26,7 +26,10 @@ struct User {
 
 impl User {
     fn find(guest: &Guest, name: Option<&String>) -> Outcome<Self> {
-        let unknown = |_| Code::UserNotFound.because("the sandbox has no such user");
+        let unknown = |refusal: Refusal| match can_change_user() {
+            true => Code::UserNotFound.because("the sandbox has no such user"),
+            false => refusal,
+        };
         let account = Account::find(name.unwrap_or(&guest.defaults.user)).map_err(unknown)?;
         let is_home = guest.defaults.workdir == "/" && Path::new(&account.home).is_dir();
         Ok(Self { workdir: if is_home { &account.home } else { &guest.defaults.workdir }.clone(), account })

@@ -3,7 +3,7 @@
 use super::connection::receive_into;
 use super::place::{LastLink, Place};
 use super::{REPLACEMENT_PREFIX, failed_at, temporary};
-use crate::account::{Account, as_root};
+use crate::account::{Account, as_root, can_change_user};
 use crate::server::Outcome;
 use davit_guest_protocol::Code;
 use davit_guest_protocol::channel::Receiver;
@@ -48,7 +48,8 @@ pub fn upload(path: &str, Properties { mode, attributes }: Properties, owner: &A
     receive_into(file.as_file(), path.as_ref(), receiver)?;
     let mut place = find()?;
     let (uid, gid, kept_mode) = match existing_file(&place, path)? {
-        Some(old) => (old.uid(), old.gid(), old.mode() & 0o7777),
+        Some(old) if can_change_user() => (old.uid(), old.gid(), old.mode() & 0o7777),
+        Some(old) => (owner.uid, owner.gid, old.mode() & 0o777),
         None => (owner.uid, owner.gid, NEW_FILE_MODE),
     };
     let mode = Permissions::from_mode(mode.unwrap_or(kept_mode));
