@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use davit_shared::model::api::{Ending, ReplicaTask};
 use davit_shared::store::{
-    Call, CallError, CallHandle, Callee, Frame, KeptLogs, Opened, Pipe, PipeError, StreamBudget, Tag,
+    Call, CallError, CallHandle, CallOptions, Callee, Frame, KeptLogs, Opened, Pipe, PipeError, StreamBudget, Tag,
 };
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, abortable};
@@ -57,10 +57,11 @@ impl Dialler {
         key: Option<&str>,
     ) -> Result<OpenCall, ApiError> {
         let keyring = session.keyring.clone().map_err(ApiError::not_configured)?;
+        let options =
+            CallOptions { keyring: &keyring, budget: self.budget, once: key, reads_at_once: !call.has_input() };
         let (mut waited, mut pause) = (Duration::ZERO, FIRST_WAKE_PAUSE);
         while waited < LONGEST_WAKE {
-            let (opened, source) =
-                session.store.open_call(&session.caller.project, callee, call, (&keyring, self.budget), key).await?;
+            let (opened, source) = session.store.open_call(&session.caller.project, callee, call, options).await?;
             match opened {
                 Opened::Kept(kept) => return Ok(OpenCall { server: Server::None, unread: replay(kept, call), source }),
                 Opened::Pipe(pipe) => {
@@ -157,6 +158,18 @@ impl OpenCall {
             keeper.abort();
             (platform.finish)(async move { drop(pipe.handle.close().await) }.boxed());
         }
+    }
+
+    /// Says that a file of more than one batch is to be sent or read.
+    pub fn expect_file(&mut self) {
+        if let Server::Sidecar(live) = &mut self.server {
+            live.pipe.expect_file();
+        }
+    }
+
+    /// The most bytes that are worth gathering for the next [`Self::send`].
+    pub fn batch_bytes(&self) -> usize {
+        if let Server::Sidecar(live) = &self.server { live.pipe.batch_bytes() } else { Pipe::SMALLEST_BATCH }
     }
 
     /// Returns false if the call has already been answered, and so wants no more frames.

@@ -15,6 +15,7 @@ mod output;
 mod query;
 mod routes;
 pub mod trace;
+mod upload;
 #[cfg(target_arch = "wasm32")]
 mod worker;
 mod write;

@@ -5,7 +5,7 @@ use crate::Context;
 use crate::auth::Session;
 use crate::call::Dialler;
 use crate::error::ApiError;
-use crate::routes::send_body;
+use crate::upload::send_body;
 use axum::body::Body;
 use axum::extract::{NestedPath, Path};
 use axum::http::{HeaderMap, StatusCode, Uri, header};

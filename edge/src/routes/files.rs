@@ -2,24 +2,22 @@
 
 use super::resource::Answer;
 use super::table::{Route, routes};
-use crate::call::{OpenCall, read};
+use crate::call::read;
 use crate::error::ApiError;
 use crate::guest::Guest;
 use crate::query::Query;
+use crate::upload::{send_body, too_large};
 use crate::write::declared_length;
 use axum::Json;
 use axum::body::Body;
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::{AppendHeaders, IntoResponse};
 use davit_guest_protocol::{FileHead, Request};
 use davit_shared::model::access::Scope;
 use davit_shared::model::api::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES, WrittenFile};
 use davit_shared::model::spec::{ContainerPath, Invalid};
-use davit_shared::store::{Frame, Pipe, Tag};
-use futures_util::{StreamExt, stream};
-
-/// A batch is half of the pipe's window, so that the sidecar can take one batch while the next is sent.
-const BATCH_BYTES: usize = Pipe::WINDOW as usize / 2 - 4096;
+use davit_shared::store::{Frame, Tag};
+use futures_util::stream;
 
 pub fn routes() -> Vec<Route> {
     routes! {
@@ -62,6 +60,7 @@ async fn download_file(mut guest: Guest) -> Answer {
     let is_direct = guest.is_direct();
     let mut call = guest.open(Request::Download { path, as_tar }).await?;
     let FileHead { size, mode } = read(&call.next().await?.data)?;
+    call.expect_file();
     let pieces = stream::try_unfold(call, async |mut call| match call.next().await {
         Ok(Frame { tag: Tag::End, .. }) => Ok(None),
         Ok(frame) => Ok(Some((frame.data, call))),
@@ -79,14 +78,6 @@ async fn download_file(mut guest: Guest) -> Answer {
     let names = [Some("davit-file-size"), is_direct.then_some("content-length")].into_iter().flatten();
     let sizes = AppendHeaders(names.filter_map(|name| Some((name, size?.to_string()))));
     Ok((headers, sizes, Body::from_stream(pieces)).into_response())
-}
-
-fn too_large() -> ApiError {
-    ApiError::new(
-        StatusCode::PAYLOAD_TOO_LARGE,
-        "file_too_large",
-        "the limit for a file is 100 MiB; the gateway has no limit",
-    )
 }
 
 /// Upload a file
@@ -120,30 +111,4 @@ async fn upload_file(mut guest: Guest, body: Body) -> Result<Json<WrittenFile>, 
     }
     let size = send_body(body, guest.open(upload).await?, limit).await?;
     Ok(Json(WrittenFile { path, size }))
-}
-
-/// Sends a body as a call's input, and waits for the call's end. Returns the body's size.
-pub async fn send_body(body: Body, mut call: OpenCall, limit: u64) -> Result<u64, ApiError> {
-    let size = pass_on(body, &mut call, limit).await.inspect_err(|_| call.close())?;
-    while call.next().await?.tag != Tag::End {}
-    Ok(size)
-}
-
-async fn pass_on(body: Body, call: &mut OpenCall, limit: u64) -> Result<u64, ApiError> {
-    let (mut pieces, mut batch, mut size) = (body.into_data_stream(), Vec::new(), 0);
-    while let Some(piece) = pieces.next().await {
-        let piece = piece.map_err(|why| ApiError::new(StatusCode::BAD_REQUEST, "body_incomplete", why.to_string()))?;
-        size += piece.len() as u64;
-        if size > limit {
-            return Err(too_large());
-        }
-        batch.extend_from_slice(&piece);
-        if batch.len() >= BATCH_BYTES
-            && !call.send(&[Frame { tag: Tag::Data, data: std::mem::take(&mut batch) }]).await?
-        {
-            return Ok(size);
-        }
-    }
-    call.send_whole(batch).await?;
-    Ok(size)
 }

@@ -38,7 +38,6 @@ use crate::error::ApiError;
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 use davit_shared::model::access::Scope;
-pub use files::send_body;
 pub use resource::{request_for, retry_if_stale};
 pub use sandboxes::patched_spec;
 pub use table::{ErasedHandler, Route, erased};

@@ -91,8 +91,10 @@ fn open(url: &RedisUrl) -> Result<Socket, String> {
 
 /// Answers with the replies to `commands`.
 async fn round_trip(socket: &mut Socket, handshake: &[Cmd], commands: &[Cmd]) -> Result<Vec<Value>, String> {
-    let request = Vec::from_iter(handshake.iter().chain(commands).map(Cmd::get_packed_command)).concat();
+    let mut request = Vec::new();
+    handshake.iter().chain(commands).for_each(|command| command.write_packed_command(&mut request));
     socket.write_all(&request).await.map_err(|error| error.to_string())?;
+    drop(request);
     let mut replies = read_replies(socket, handshake.len() + commands.len()).await?;
     for reply in replies.drain(..handshake.len()) {
         if let Value::ServerError(error) = reply {

@@ -27,8 +27,13 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 local found_reads, found_records = {}, {}
 
--- `status` is `ok`, or `conflict` if nothing was written because a check failed.
+-- `status` is `ok`, or `conflict` if nothing was written because a check failed. A caller may have sent a blocking read
+-- behind the script, for what the script was to begin. If it begins nothing, the stream `args.unblocks` ends that read.
 local function reply(value, status)
+  if status and args.unblocks then
+    call('XADD', args.unblocks, '*', 'status', status)
+    call('PEXPIRE', args.unblocks, 1000)
+  end
   return { status or 'ok', now, value == nil and 'null' or cjson.encode(value), found_reads, found_records }
 end
 

@@ -5,7 +5,8 @@
 local Call = { LEASE_MS = 10000 }
 local CALLS = prefix .. 'v2:calls'
 
--- `part` is a side, for its stream; or a side and `:window`, for the list that it waits on while its window is full.
+-- `part` is a side, for its stream; or a side and `:window`, for the list that it waits on while its window is full;
+-- or `unopened`, for the stream that ends the client's first read if the call could not be opened.
 function Call.key(id, part)
   return prefix .. 'call:' .. id .. (part and ':' .. part or '')
 end
@@ -15,22 +16,50 @@ local function keys_of(id)
   return { key, key .. ':client', key .. ':client:window', key .. ':server', key .. ':server:window' }
 end
 
--- An open call counts against the installation's budget, and against its tenant's.
-local function budgets(tenant)
-  return { CALLS .. ':open', CALLS .. ':open:' .. tenant }
+-- A call has shares of the installation's budget, and of its tenant's: one in the sets `open`, and for a wide window
+-- more in the sets `wide`.
+local function budgets(kind, tenant)
+  return { CALLS .. ':' .. kind, CALLS .. ':' .. kind .. ':' .. tenant }
 end
 
-function Call.renew(id, tenant)
-  for _, key in ipairs(keys_of(id)) do call('PEXPIRE', key, Call.LEASE_MS) end
-  for _, open in ipairs(budgets(tenant)) do
-    call('ZADD', open, now + Call.LEASE_MS, id)
-    call('PEXPIRE', open, Call.LEASE_MS)
+local function hold_shares(sets, id, count)
+  for _, set in ipairs(sets) do
+    for share = 1, count do call('ZADD', set, now + Call.LEASE_MS, id .. '.' .. share) end
+    call('PEXPIRE', set, Call.LEASE_MS)
   end
 end
 
-function Call.erase(id, tenant)
+local function free_shares(sets, id, count)
+  for _, set in ipairs(sets) do
+    for share = 1, count do call('ZREM', set, id .. '.' .. share) end
+  end
+end
+
+-- `wide` is how many shares the call's wide window has, if it has one.
+function Call.renew(id, tenant, wide)
+  for _, key in ipairs(keys_of(id)) do call('PEXPIRE', key, Call.LEASE_MS) end
+  hold_shares(budgets('open', tenant), id, 1)
+  if wide then hold_shares(budgets('wide', tenant), id, wide) end
+end
+
+function Call.erase(id, tenant, wide)
   call('DEL', unpack(keys_of(id)))
-  for _, open in ipairs(budgets(tenant)) do call('ZREM', open, id) end
+  free_shares(budgets('open', tenant), id, 1)
+  if wide then free_shares(budgets('wide', tenant), id, wide) end
+end
+
+-- Gives a call `count` more shares, if both budgets have them free and wide windows stay within `fraction` of each.
+function Call.widen(id, tenant, count, fraction)
+  local limits = call('HMGET', Call.key(id), 'limit', 'tenant_limit')
+  local open, wide = budgets('open', tenant), budgets('wide', tenant)
+  for i, limit in ipairs(limits) do
+    call('ZREMRANGEBYSCORE', wide[i], '-inf', now)
+    local wanted = call('ZCARD', wide[i]) + count
+    if not limit or wanted > limit * fraction or wanted + call('ZCARD', open[i]) > tonumber(limit) then return end
+  end
+  hold_shares(wide, id, count)
+  call('HSET', Call.key(id), 'wide', count)
+  return count
 end
 
 -- Wakes whoever blocks on this list.
@@ -49,7 +78,8 @@ end
 
 -- Queues a call whose hash has just been written.
 function Call.open(id, tenant)
-  for _, open in ipairs(budgets(tenant)) do call('ZREMRANGEBYSCORE', open, '-inf', now) end
+  for _, open in ipairs(budgets('open', tenant)) do call('ZREMRANGEBYSCORE', open, '-inf', now) end
+  call('DEL', Call.key(id, 'unopened'))
   call('HSET', Call.key(id), 'served_until', now + Call.LEASE_MS)
   Call.renew(id, tenant)
   Call.enqueue(id, 'RPUSH')

@@ -34,6 +34,17 @@ pub enum Call {
     },
 }
 
+impl Call {
+    /// Whether the client has bytes to send before there is an answer.
+    pub fn has_input(&self) -> bool {
+        match self {
+            Self::Guest(request) => request.has_input(),
+            Self::BuildFiles { .. } => true,
+            Self::Logs { .. } | Self::Stats => false,
+        }
+    }
+}
+
 /// Whose container a call is for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Callee {
@@ -123,7 +134,7 @@ pub struct Opening<'a> {
     pub request: &'a str,
     /// The id of the key that the call is sealed with.
     pub key: Option<&'a str>,
-    /// How many calls may be open in the installation.
+    /// How many shares the installation's budget has. An open call takes one, and a wide window more.
     pub limit: u64,
     /// An Idempotency-Key. A call with the same one as an earlier call is refused.
     pub once: Option<&'a str>,
@@ -284,16 +295,22 @@ pub fn has_sidecar(tx: &Transaction) -> bool {
 }
 
 /// A tenant may take half the budget, so that it cannot shut the others out.
+fn tenant_limit(project: &Project, limit: u64) -> u64 {
+    limit / if project.is_default() { 1 } else { 2 }
+}
+
 fn check_capacity(tx: &Transaction, project: &Project, limit: u64) -> Result<(), Refusal> {
     if !has_sidecar(tx) {
         return Err(Refused::NoSidecar.because("no sidecar is running, and only a sidecar can reach a container"));
     }
     let budgets = [
-        (keys::OPEN_CALLS.into(), limit),
-        (keys::open_calls(project), limit / if project.is_default() { 1 } else { 2 }),
+        ([keys::OPEN_CALLS, keys::WIDE_CALLS].map(String::from), limit),
+        ([keys::open_calls(project), keys::wide_calls(project)], tenant_limit(project, limit)),
     ];
-    if budgets.into_iter().all(|(open, limit)| tx.holds(Read::at_most(limit as i64 - 1, [read!["COUNT_AHEAD", open]])))
-    {
+    let has_a_share = |(sets, limit): ([String; 2], u64)| {
+        tx.holds(Read::at_most(limit as i64 - 1, sets.map(|shares| read!["COUNT_AHEAD", shares])))
+    };
+    if budgets.into_iter().all(has_a_share) {
         return Ok(());
     }
     let why = "too many execs, log streams and file transfers are open; try again when one has ended";
@@ -358,9 +375,11 @@ pub fn open(tx: &mut Transaction, opening: &Opening) -> Result<(Opened, Option<R
     let keeps_awake = need.is_activity().then(|| tx[owner].reference.to_string());
     let optional = [("memo", memo), ("container", task), ("key", key.map(Into::into)), ("keeps_awake", keeps_awake)];
     let optional = optional.into_iter().filter_map(|(name, value)| Some([name.into(), value?])).flatten();
-    let fields = command!["HSET", keys::call(id), "ref", tx[record].reference].with(["request".into(), request.into()]);
+    let fields = command!["HSET", keys::call(id), "limit", limit, "tenant_limit", tenant_limit(project, limit)];
+    let fields = fields.with(["ref".into(), tx[record].reference.to_string(), "request".into(), request.into()]);
     tx.write(fields.with(optional));
     tx.write(command!["open_call", id, project]);
+    tx.pending.opens_call = true;
     if need.is_activity() {
         timer::touch(tx, owner);
     }

@@ -1,6 +1,8 @@
 //! Calls into a container: to its guest, or for its logs or stats. `pipe` carries their bytes.
 
+use super::commit::Run;
 use super::script::{Blocking, script};
+use super::window::Window;
 use super::{Call, Callee, Error, KeptLogs, Pipe, Store, WriteStage};
 use crate::model::api::ReplicaTask;
 use crate::model::id::Id;
@@ -25,10 +27,8 @@ const REQUEST: &str = "request";
 pub struct StreamBudget(Memory);
 
 impl StreamBudget {
-    /// How many calls fit in the budget. Each call is counted at its most: a full window each way. A call's request is
-    /// smaller, and is gone before the windows fill.
-    fn calls(self) -> u64 {
-        self.0.bytes().unsigned_abs() / (2 * Pipe::WINDOW)
+    fn shares(self) -> u64 {
+        self.0.bytes().unsigned_abs() / Window::SHARE_BYTES
     }
 }
 
@@ -45,6 +45,18 @@ impl FromStr for StreamBudget {
         let size: Memory = text.parse()?;
         if size.mib == 0 { Err("must be at least 1Mi".into()) } else { Ok(Self(size)) }
     }
+}
+
+/// How a call is opened.
+#[derive(Clone, Copy)]
+pub struct CallOptions<'a> {
+    /// The call is sealed unless this is empty.
+    pub keyring: &'a Keyring,
+    pub budget: StreamBudget,
+    /// A call with the same `once` as an earlier one is refused.
+    pub once: Option<&'a str>,
+    /// Whether to wait a moment for the answer, in the round trip that opens the call.
+    pub reads_at_once: bool,
 }
 
 pub enum Opened {
@@ -127,24 +139,29 @@ impl TakenCall {
 }
 
 impl Store {
-    /// Opens a call, which is sealed unless the keyring is empty. A call with the same `once` as an earlier one is
-    /// refused. For a service, the answer also says which container was chosen.
+    /// Opens a call. For a service, the answer also says which container was chosen.
     pub async fn open_call(
         &self,
         project: &Project,
         callee: &Callee,
         call: &Call,
-        (keyring, budget): (&Keyring, StreamBudget),
-        once: Option<&str>,
+        CallOptions { keyring, budget, once, reads_at_once }: CallOptions<'_>,
     ) -> Result<(Opened, Option<ReplicaTask>), Error> {
         let id = Id::random("call");
         let (key, json) = (keyring.new_call_key(&id), to_json(call));
         let request = &key.as_ref().map(|key| BASE64.encode(&key.seal(REQUEST, json.as_bytes()))).unwrap_or(json);
         let (need, key_id) = (Need::of(call), keyring.current_id());
-        let opening = Opening { id: &id, project, callee, need, request, key: key_id, limit: budget.calls(), once };
-        let (opened, source) = self.transact(|tx| call::open(tx, &opening)).await?;
+        let opening = Opening { id: &id, project, callee, need, request, key: key_id, limit: budget.shares(), once };
+        let mut pipe = Pipe::client(self.clone(), id.clone(), project.clone(), key);
+        // A round trip that blocks does not wait for replicas to have its write.
+        let first_read = (reads_at_once && self.replicas == 0).then(|| pipe.first_read());
+        let run = Run { first_read: first_read.as_ref(), ..Run::default() };
+        let (opened, source) = self.commit(run, |tx| call::open(tx, &opening)).await?.value;
         let opened = match opened {
-            call::Opened::Queued => Opened::Pipe(Pipe::client(self.clone(), id, project.clone(), key).into()),
+            call::Opened::Queued => {
+                first_read.into_iter().try_for_each(|read| pipe.take_first_read(read))?;
+                Opened::Pipe(pipe.into())
+            }
             call::Opened::Kept(kept) => Opened::Kept(kept),
             call::Opened::Waking => Opened::Waking,
         };

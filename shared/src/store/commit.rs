@@ -88,6 +88,15 @@ pub(super) struct Run<'a> {
     pub is_query: bool,
     /// A command that the first round trip waits for.
     pub blocking: Option<Blocking>,
+    pub first_read: Option<&'a FirstRead>,
+}
+
+/// A read of a call's answer, which goes behind the commit that opens the call and so costs no round trip of its own.
+pub(super) struct FirstRead {
+    pub read: Blocking,
+    /// The stream that also ends the read. Redis writes to it if the commit does not go through.
+    pub unblocked_by: String,
+    pub reply: Mutex<Option<redis::Value>>,
 }
 
 #[derive(Serialize)]
@@ -117,6 +126,8 @@ pub(super) struct Call<'a> {
     then_reads: &'a [Read],
     #[serde(skip_serializing_if = "Option::is_none")]
     take: Option<TakeArgs<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unblocks: Option<&'a str>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     ignores_format: bool,
     #[serde(skip)]
@@ -225,7 +236,13 @@ impl Store {
                 Some(TakeArgs { set: &take.set, words: take.words, requirements, stand_in: &take.stand_in, otherwise });
             call.add(self, other);
         }
-        self.exchange(&call, run.blocking.take()).await
+        let Some(first) = run.first_read.filter(|_| plan.opens_call) else {
+            return self.exchange(&call, run.blocking.take()).await;
+        };
+        call.unblocks = Some(&first.unblocked_by);
+        let (reply, read) = self.run_before(script!("commit"), &call, &call.writes, first.read.clone()).await?;
+        *first.reply.lock().expect("no holder panics") = Some(read);
+        Ok(reply)
     }
 
     fn committed(&self, Attempt { plan, otherwise, .. }: Attempt, reply: Reply) -> Result<Outcome, Error> {

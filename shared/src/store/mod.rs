@@ -39,6 +39,7 @@ mod transport;
 mod upkeep;
 mod usage;
 mod volumes;
+mod window;
 
 pub use crate::model::record::{PublishedPort, PublishedPorts};
 pub use crate::model::refusal::{Refusal, Refused};
@@ -78,7 +79,7 @@ pub use crate::policy::volumes::hold::{PACKED_SNAPSHOT, Part, Subject};
 pub use crate::policy::volumes::pending::Regrouped;
 pub use crate::policy::volumes::root::{holder_among, salvage_id};
 pub use crate::policy::volumes::volume::Measured;
-pub use calls::{Opened, StreamBudget, TakenCall};
+pub use calls::{CallOptions, Opened, StreamBudget, TakenCall};
 pub use commit::Cache;
 pub use davit_guest_protocol::{Frame, Tag};
 pub use direct::DirectCall;

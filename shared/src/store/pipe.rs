@@ -1,15 +1,19 @@
 //! One end of a call: frames each way through Redis, with at most a window of them unread. A frame is
 //! stored as its tag, and then its data, which is sealed if the call has a key.
 
+use super::commit::FirstRead;
 use super::script::{Blocking, checked, script};
+use super::window::Window;
 use super::{Error, Store};
 use crate::model::id::Id;
 use crate::model::keyring::CallKey;
 use crate::model::record::{Project, Ref};
+use crate::model::time::Moment;
 use davit_guest_protocol::{Frame, MAX_FRAME_BYTES, Tag};
 use redis::FromRedisValue;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use std::collections::VecDeque;
 use std::time::Duration;
 
 /// Stands in for the tag `Error` when the server could not seal its frame, since it lacks the call's key.
@@ -18,6 +22,8 @@ const UNSEALED_ERROR: u8 = b'?';
 const FRAME_OVERHEAD: u64 = 64;
 /// A side that reads nothing for this many blocks in a row, while there is something to read, is given up on.
 const STALLED_BLOCKS: u32 = 30;
+/// How long the read that goes with a call's opening blocks. It is short, since nothing renews or closes the call yet.
+const FIRST_BLOCK: Duration = Duration::from_millis(250);
 
 /// Why a sidecar could not do as it was asked, as the API is to say it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,6 +61,8 @@ type Entries = Vec<(String, (String, Vec<u8>))>;
 struct Peer {
     read: u64,
     ended: bool,
+    #[serde(default)]
+    is_wide: bool,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -110,6 +118,10 @@ pub struct Pipe {
     /// How many of `read.bytes` the other side has been told of.
     acknowledged: u64,
     has_read: bool,
+    acknowledged_at: Moment,
+    /// The entries that Redis has given and that are yet to be received, each with its id.
+    fetched: VecDeque<(String, Vec<u8>)>,
+    window: Window,
     written: u64,
     read_by_peer: u64,
 }
@@ -123,7 +135,8 @@ fn cost(stored: &[u8]) -> u64 {
 }
 
 impl Pipe {
-    pub const WINDOW: u64 = 256 * 1024;
+    /// A writer with more to send should gather at least this many bytes for each round trip.
+    pub const SMALLEST_BATCH: usize = Window::SMALLEST_BATCH;
     /// How long one read, or one wait for space in the window, blocks.
     pub const BLOCK: Duration = Duration::from_secs(2);
 
@@ -135,6 +148,9 @@ impl Pipe {
             read: Place { bytes: 0, last: "0".into() },
             acknowledged: 0,
             has_read: false,
+            acknowledged_at: Moment::now(),
+            fetched: VecDeque::new(),
+            window: Window::default(),
             written: 0,
             read_by_peer: 0,
         }
@@ -152,6 +168,16 @@ impl Pipe {
         keeps_awake: Option<Ref>,
     ) -> Self {
         Self::new(CallHandle { store, id, tenant, side: "server", keeps_awake }, key)
+    }
+
+    /// Says that this side reads or writes a file of more than one batch. A writer then asks for a wide window.
+    pub fn expect_file(&mut self) {
+        self.window.is_for_a_file = true;
+    }
+
+    /// The most bytes that are worth gathering for the next [`Self::send`].
+    pub fn batch_bytes(&self) -> usize {
+        self.window.batch_bytes()
     }
 
     fn other_side(&self) -> &'static str {
@@ -195,11 +221,11 @@ impl Pipe {
         let mut unsent = pieces.collect::<Vec<_>>().into_iter().peekable();
         let mut blocks = 0;
         while unsent.peek().is_some() {
-            let mut batch = Vec::new();
+            let (mut batch, written_before) = (Vec::new(), self.written);
             // A frame is numbered only as it is written, so a send that is dropped midway leaves no hole in the numbers.
             let most_cost = |piece: &[u8]| cost(piece) + 1 + davit_cipher::OVERHEAD as u64;
             while let Some((tag, piece)) =
-                unsent.next_if(|(_, piece)| self.written + most_cost(piece) <= self.read_by_peer + Self::WINDOW)
+                unsent.next_if(|(_, piece)| self.written + most_cost(piece) <= self.read_by_peer + self.window.bytes())
             {
                 let next = self.encode(tag, piece);
                 self.written += cost(&next);
@@ -211,9 +237,16 @@ impl Pipe {
             }
             let window_opened =
                 batch.is_empty().then(|| Blocking::pop(self.key(&format!("{}:window", self.handle.side)), Self::BLOCK));
-            let args = self.handle.args(json!({"is_last": is_last && unsent.peek().is_none(), "is_over": is_last}));
-            let peer: Peer =
-                self.handle.store.run(window_opened, script!("call_relay"), args, &batch).await?.value()?;
+            let (ends_now, widen) = (is_last && unsent.peek().is_none(), self.window.widening());
+            let args = self.handle.args(json!({"is_last": ends_now, "is_over": is_last, "widen": widen}));
+            let (store, began) = (&self.handle.store, Moment::now());
+            let reply = match self.written - written_before > Window::NARROW_BYTES {
+                true => store.run_apart(script!("call_relay"), args, &batch).await?,
+                false => store.run(window_opened, script!("call_relay"), args, &batch).await?,
+            };
+            let peer: Peer = reply.value()?;
+            self.window.note_round_trip(self.written - written_before, Moment::now().since(began));
+            self.window.is_wide = peer.is_wide;
             self.read_by_peer = peer.read;
             if peer.ended {
                 return Err(PipeError::Ended);
@@ -233,22 +266,66 @@ impl Pipe {
         Ok(frame.filter(|frame| matches!(frame.tag, Tag::End | Tag::Error)))
     }
 
-    /// Frees what was last received, and waits for more. Empty if nothing came within [`Self::BLOCK`].
-    pub async fn receive(&mut self) -> Result<Vec<Frame>, Error> {
-        let theirs = self.key(self.other_side());
-        let read = (self.read.bytes > self.acknowledged).then_some(&self.read);
-        let args = self.handle.args(json!({"read": read}));
-        let more = Blocking::read(theirs, &self.read.last, Self::BLOCK);
-        // The first read has nothing to free, and the call has only just been checked.
-        let reply = match std::mem::replace(&mut self.has_read, true) {
-            true => self.handle.store.run_before(script!("call_relay"), args, more).await?,
-            false => checked(self.handle.store.last_reply(vec![more.command], Some(more.patience)).await?)?,
-        };
-        self.acknowledged = self.read.bytes;
+    /// The client's first read, for the commit that opens the call.
+    pub(super) fn first_read(&self) -> FirstRead {
+        let streams = [self.key("server"), self.key("unopened")];
+        let read = Blocking::read_any(&streams, &self.read.last, None, FIRST_BLOCK);
+        let [_, unblocked_by] = streams;
+        FirstRead { read, unblocked_by, reply: Default::default() }
+    }
+
+    pub(super) fn take_first_read(&mut self, read: FirstRead) -> Result<(), Error> {
+        // The call is open whatever became of the read, and the next read will find the same frames.
+        if let Some(Ok(reply)) = read.reply.into_inner().expect("no holder panics").map(checked) {
+            self.has_read = self.keep_entries(reply)? > 0;
+        }
+        Ok(())
+    }
+
+    /// Keeps the other side's entries from the reply to a read, and returns their bytes.
+    fn keep_entries(&mut self, reply: redis::Value) -> Result<u64, Error> {
         let streams = Option::<Vec<(String, Entries)>>::from_redis_value(reply);
         let streams = streams.map_err(|_| Error::Unexpected("a stream's entries cannot be read".into()))?;
-        let mut frames = Vec::new();
-        for (id, (_, stored)) in streams.into_iter().flatten().flat_map(|(_, entries)| entries) {
+        let theirs = self.key(self.other_side());
+        let entries = streams.into_iter().flatten().filter(|(key, _)| *key == theirs).flat_map(|(_, entries)| entries);
+        self.fetched = entries.map(|(id, (_, stored))| (id, stored)).collect();
+        Ok(self.fetched.iter().map(|(_, stored)| cost(stored)).sum())
+    }
+
+    /// The arguments that free what has been received.
+    fn acknowledgement(&self) -> serde_json::Value {
+        json!({"read": (self.read.bytes > self.acknowledged).then_some(&self.read)})
+    }
+
+    async fn fetch(&mut self) -> Result<(), Error> {
+        let count = self.window.read_limit().map(|bytes| bytes.div_ceil(MAX_FRAME_BYTES));
+        let more = Blocking::read_any(&[self.key(self.other_side())], &self.read.last, count, Self::BLOCK);
+        let (args, began) = (self.handle.args(self.acknowledgement()), Moment::now());
+        // The first read has nothing to free, and the call has only just been checked.
+        let reply = match std::mem::replace(&mut self.has_read, true) {
+            true => self.handle.store.run_before(script!("call_relay"), args, &[], more).await?.1,
+            false => self.handle.store.last_reply(vec![more.command], Some(more.patience)).await?,
+        };
+        (self.acknowledged, self.acknowledged_at) = (self.read.bytes, Moment::now());
+        let bytes = self.keep_entries(checked(reply)?)?;
+        self.window.note_round_trip(bytes, self.acknowledged_at.since(began));
+        Ok(())
+    }
+
+    /// Frees what was last received, and waits for more. Empty if nothing came within [`Self::BLOCK`].
+    ///
+    /// A wide window is given out a narrow one at a time. So the other side hears that a slow reader is still reading.
+    pub async fn receive(&mut self) -> Result<Vec<Frame>, Error> {
+        if self.fetched.is_empty() {
+            self.fetch().await?;
+        } else if Moment::now().since(self.acknowledged_at) >= Self::BLOCK {
+            self.handle.signal(self.acknowledgement()).await?;
+            (self.acknowledged, self.acknowledged_at) = (self.read.bytes, Moment::now());
+        }
+        let (mut frames, enough) = (Vec::new(), self.read.bytes + Window::NARROW_BYTES);
+        while self.read.bytes < enough
+            && let Some((id, stored)) = self.fetched.pop_front()
+        {
             self.read = Place { bytes: self.read.bytes + cost(&stored), last: id };
             frames.extend(self.decode(&stored)?);
         }

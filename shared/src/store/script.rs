@@ -43,6 +43,7 @@ impl Reply {
 }
 
 /// A command that Redis holds until something happens, or for `patience`.
+#[derive(Clone)]
 pub(super) struct Blocking {
     pub command: Cmd,
     pub patience: Duration,
@@ -51,12 +52,15 @@ pub(super) struct Blocking {
 impl Blocking {
     /// Reads the entries of a stream that come after the id `after`.
     pub fn read(stream: String, after: &str, patience: Duration) -> Self {
+        Self::read_any(&[stream], after, None, patience)
+    }
+
+    /// As [`Self::read`], until any of the streams has an entry, and with `count` for at most that many of each.
+    pub fn read_any(streams: &[String], after: &str, count: Option<usize>, patience: Duration) -> Self {
+        let mut command = redis::cmd("XREAD");
         // To Redis, 0 is for ever.
-        let millis = patience.as_millis().max(1);
-        Self {
-            command: redis::cmd("XREAD").arg("BLOCK").arg(millis).arg("STREAMS").arg(stream).arg(after).take(),
-            patience,
-        }
+        command.arg(count.map(|count| ("COUNT", count))).arg("BLOCK").arg(patience.as_millis().max(1));
+        Self { command: command.arg("STREAMS").arg(streams).arg(vec![after; streams.len()]).take(), patience }
     }
 
     pub fn pop(list: String, patience: Duration) -> Self {
@@ -108,20 +112,35 @@ impl Store {
         decode(self.or_again(reply, arguments).await?).inspect(|reply| self.cache.note_time(reply.now))
     }
 
-    /// Runs the script, and then a blocking command in the same round trip. Answers with that command's reply.
+    /// Runs a script as a blocking command would be: on a connection of its own, where its many bytes hold up no lease.
+    pub(super) async fn run_apart(
+        &self,
+        script: &Script,
+        args: impl Serialize,
+        bytes: &[Cow<'_, [u8]>],
+    ) -> Result<Reply, Error> {
+        let arguments = self.arguments(script, args, bytes);
+        let reply =
+            self.last_reply(vec![self.command("EVALSHA", PROGRAM_SHA1, &arguments)], Some(Duration::ZERO)).await?;
+        decode(self.or_again(reply, arguments).await?)
+    }
+
+    /// Runs the script, and then a blocking command in the same round trip. Answers with both replies.
     pub(super) async fn run_before(
         &self,
         script: &Script,
         args: impl Serialize,
+        bytes: &[Cow<'_, [u8]>],
         then: Blocking,
-    ) -> Result<Value, Error> {
-        let arguments = self.arguments(script, args, &[]);
+    ) -> Result<(Reply, Value), Error> {
+        let arguments = self.arguments(script, args, bytes);
         let commands = vec![self.command("EVALSHA", PROGRAM_SHA1, &arguments), then.command];
         let replies = self.transport.exchange(commands, Some(then.patience)).await;
         let replies = replies.map_err(|error| Error::Unavailable(error.0))?;
         let [first, second] = replies.try_into().map_err(|_| Error::Unexpected("too few replies".into()))?;
-        decode(self.or_again(first, arguments).await?)?;
-        checked(second)
+        let reply = decode(self.or_again(first, arguments).await?)?;
+        self.cache.note_time(reply.now);
+        Ok((reply, second))
     }
 
     fn arguments<'a>(&'a self, script: &Script, args: impl Serialize, bytes: &'a [Cow<'a, [u8]>]) -> Arguments<'a> {

@@ -143,10 +143,11 @@ impl GuestDialler {
 
     /// Has a sidecar start the guest. The call holds nothing of a user's, so it needs no key.
     async fn ask_sidecar(&self, project: &Project, callee: &Callee) -> Result<(), ApiError> {
-        let (ping, limits) = (store::Call::Guest(Request::Ping), (&Keyring::default(), StreamBudget::default()));
+        let (ping, keyring) = (store::Call::Guest(Request::Ping), &Keyring::default());
+        let options = store::CallOptions { keyring, budget: StreamBudget::default(), once: None, reads_at_once: false };
         // A sandbox that is woken in the middle of its pause keeps its route, and is frozen until the waking ends.
         let open = || async {
-            let (opened, _) = self.store.open_call(project, callee, &ping, limits, None).await?;
+            let (opened, _) = self.store.open_call(project, callee, &ping, options).await?;
             Ok(Some(opened).filter(|opened| !matches!(opened, Opened::Waking)))
         };
         let Opened::Pipe(mut pipe) = once_awake(open).await? else { return Ok(()) };

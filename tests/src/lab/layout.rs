@@ -128,6 +128,18 @@ impl Redis {
         self.keys().iter().filter(|key| key.strip_prefix(&start).is_some_and(|id| !id.contains(':'))).count()
     }
 
+    /// How many open calls have had more than this many of their client's bytes read.
+    pub fn calls_read_past(&self, bytes: u64) -> usize {
+        let start = Prefix::default().key("call:");
+        let calls = self.keys().into_iter().filter(|key| key.strip_prefix(&start).is_some_and(|id| !id.contains(':')));
+        calls.filter(|call| self.call::<Option<u64>>(&["HGET", call, "server:read"]) > Some(bytes)).count()
+    }
+
+    /// How many file transfers have a wide window.
+    pub fn wide_calls(&self) -> usize {
+        self.call::<usize>(&["ZCARD", &Prefix::default().key("v2:calls:wide")]) / 16
+    }
+
     /// The memory that execs, reads of logs and file transfers hold. It is zero only once nothing is left of any call.
     pub fn bytes_held_by_calls(&self) -> u64 {
         let starts = ["call:", "v2:calls:of:"].map(|name| Prefix::default().key(name));

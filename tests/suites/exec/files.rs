@@ -1,5 +1,9 @@
 use super::with_sandbox;
-use davit_tests::api::Reply;
+use davit_guest_protocol::Request;
+use davit_shared::model::keyring::Keyring;
+use davit_shared::store::{Call, CallOptions, Callee, Opened, Pipe, Tag};
+use davit_tests::api::{ADMIN_KEY, Reply};
+use davit_tests::lab::{Edge, FarRedis};
 use davit_tests::stack::{Stack, web};
 use davit_tests::{assert_mentions, until};
 use futures_util::{StreamExt, stream};
@@ -7,6 +11,7 @@ use reqwest::{Body, Method, RequestBuilder};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use std::io;
+use std::time::Duration;
 
 fn file(stack: &Stack, method: Method, path: &str) -> RequestBuilder {
     stack.api.request(method, "/v1/sandboxes/a/files").query(&[("path", path)])
@@ -117,4 +122,75 @@ async fn a_file_that_cannot_be_moved_says_why_and_nothing_is_half_written() {
     assert!(file(&stack, Method::PUT, "/tmp/kept").body(Body::wrap_stream(cut_short)).send().await.is_err());
     until("its stream to go", async || stack.redis.bytes_held_by_calls() == 0).await;
     assert_eq!(stack.shell("a", "cat /tmp/kept /www/index.html | wc -l").await, "2\n");
+}
+
+#[tokio::test]
+async fn transfers_get_wide_windows_only_within_the_budget_and_give_them_back() {
+    let stack = with_sandbox().await;
+    // A quarter of this budget is two wide windows, of which a tenant may have one.
+    let settings =
+        [("REDIS_URL", &*stack.redis.url()), ("DAVIT_ADMIN_KEY", ADMIN_KEY), ("DAVIT_STREAM_BUDGET", "64Mi")];
+    let Edge { api, .. } = &Edge::worker_with(&stack.lab, &settings, None).await;
+    let tenant = api.tenant("acme", json!({})).await;
+    tenant.put("/v1/sandboxes/a?wait=60s", &web(json!({}))).await.succeeded();
+    let mut uploads = Vec::new();
+    for (api, wide) in [(&tenant, 1), (&tenant, 1), (api, 2), (api, 2)] {
+        // Each upload waits for its last byte.
+        let (finish, last) = tokio::sync::oneshot::channel::<Vec<u8>>();
+        let body = Body::wrap_stream(stream::iter([Ok(vec![7; 1 << 20])]).chain(stream::once(last)));
+        uploads.push((
+            finish,
+            tokio::spawn(Reply::to(api.request(Method::PUT, "/v1/sandboxes/a/files?path=/tmp/f").body(body))),
+        ));
+        until("the upload to be under way", async || stack.redis.calls_read_past(512 << 10) == uploads.len()).await;
+        assert_eq!(stack.redis.wide_calls(), wide);
+    }
+    for (finish, upload) in uploads {
+        finish.send(vec![7]).unwrap();
+        assert_eq!(upload.await.unwrap().expect(200)["size"], (1 << 20) + 1);
+    }
+    until("the calls to close", async || stack.redis.open_calls() == 0).await;
+    assert_eq!(stack.redis.wide_calls(), 0);
+}
+
+#[tokio::test]
+async fn a_file_goes_both_ways_whole_when_redis_is_far_away() {
+    let stack = with_sandbox().await;
+    let Edge { api, .. } = &FarRedis::of(&stack.lab, &stack.redis).worker(Duration::from_millis(50)).await;
+    let mut random = fastrand::Rng::with_seed(1);
+    // The second size is exactly one of the sidecar's first batches.
+    for size in [0, 124 << 10, 9_000_001] {
+        let sent = Vec::from_iter(std::iter::repeat_with(|| random.u8(..)).take(size));
+        let request = |method| api.request(method, "/v1/sandboxes/a/files?path=/tmp/f");
+        assert_eq!(Reply::to(request(Method::PUT).body(sent.clone())).await.expect(200)["size"], size);
+        assert!(request(Method::GET).send().await.unwrap().bytes().await.unwrap() == sent);
+    }
+    stack.redis.check_nothing_was_denied();
+}
+
+#[tokio::test]
+async fn a_slow_reader_of_a_wide_window_is_not_taken_for_gone() {
+    let stack = with_sandbox().await;
+    stack.shell("a", "head -c 3000000 /dev/zero >/tmp/f").await;
+    let (store, keyring) = (stack.redis.store(), Keyring::default());
+    let download = Call::Guest(Request::Download { path: "/tmp/f".into(), as_tar: false });
+    let options = CallOptions { keyring: &keyring, budget: Default::default(), once: None, reads_at_once: false };
+    let opened = store.open_call(&Default::default(), &Callee::sandbox("a".into()), &download, options).await;
+    let Opened::Pipe(mut pipe) = opened.unwrap().0 else { panic!("the call was not opened") };
+    until("all of the file to be in Redis", async || stack.redis.bytes_held_by_calls() > 3_000_000).await;
+    // Over a minute passes for Redis, in which the reader takes a piece every eight seconds.
+    let mut size = 0;
+    while size < 3_000_000 {
+        size += pipe
+            .receive()
+            .await
+            .unwrap()
+            .iter()
+            .filter(|it| it.tag == Tag::Data)
+            .map(|it| it.data.len())
+            .sum::<usize>();
+        tokio::time::sleep(Pipe::BLOCK).await;
+        stack.redis.clock.skip(Duration::from_secs(6));
+        pipe.handle.renew().await.unwrap();
+    }
 }

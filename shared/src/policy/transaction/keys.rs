@@ -79,6 +79,7 @@ keys! { "v2:":
     GATEWAY_PORTS_HELD = "gateway_ports:held";
     CALLS_NOTIFIER = "calls:notifier";
     OPEN_CALLS = "calls:open";
+    WIDE_CALLS = "calls:wide";
     -
     record(reference) = "record:{}";
     texts(reference) = "texts:{}";
@@ -128,6 +129,7 @@ keys! { "v2:":
     awaiting(project, service) = "awaiting:{}:{}";
 
     open_calls(project) = "calls:open:{}";
+    wide_calls(project) = "calls:wide:{}";
     calls_of(reference) = "calls:of:{}";
     grant(digest) = "grant:{}";
     uploads(reference) = "uploads:{}";

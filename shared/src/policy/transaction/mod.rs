@@ -61,6 +61,8 @@ pub struct Pending {
     /// The records to read once the writes are made.
     pub then_records: Vec<(Ref, Depth)>,
     pub then_reads: Vec<Read>,
+    /// Whether the writes open a call, whose answer can then be waited for in the same round trip.
+    pub opens_call: bool,
 }
 
 /// Who a transaction is for.
@@ -119,7 +121,8 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// The read's value. It does not show this transaction's own writes, except those of [`Self::set_field`].
+    /// The read's value. It does not show this transaction's own writes, except those of [`Self::set_field`] and
+    /// [`Self::set_expiring`].
     pub fn read(&self, read: Read) -> Value {
         if let Some(value) = self.written.get(&read) {
             return value.clone();
@@ -182,6 +185,12 @@ impl<'a> Transaction<'a> {
             Some(value) => command!["HSET", hash, field].with([value]),
             None => command!["HDEL", hash, field],
         });
+    }
+
+    /// Sets a string that expires after this many milliseconds.
+    pub fn set_expiring(&mut self, key: &str, value: &str, lifetime: u64) {
+        self.written.insert(read!["GET", key], Value::new(value));
+        self.write(command!["SET", key, value, "PX", lifetime]);
     }
 
     /// The actor's name, as events have it.

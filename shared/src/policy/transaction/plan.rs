@@ -43,6 +43,7 @@ pub struct Plan {
     pub writes: Vec<Command>,
     pub then_records: Vec<(Ref, Depth)>,
     pub then_reads: Vec<Read>,
+    pub opens_call: bool,
     pub take: Option<Take>,
     /// Whether all that the rule read is known to have been true at one instant.
     pub is_confirmed: bool,
@@ -82,6 +83,7 @@ impl Transaction<'_> {
             records,
             reads,
             take: self.pending.take.filter(|_| !writes.is_empty()),
+            opens_call: self.pending.opens_call && !writes.is_empty(),
             writes,
             then_records: self.pending.then_records,
             then_reads: self.pending.then_reads,

@@ -26,6 +26,7 @@ pub async fn store(
     let installation = services.store.installation().await?.ok_or_else(RelayError::called_off)?;
     let uploads = services.transfers.snapshot_store()?.uploads(&installation, project, template);
     let mut writer = uploads.begin(hash).await?;
+    pipe.expect_file();
     let written = async {
         loop {
             let (bytes, is_last) = receive(pipe).await?;

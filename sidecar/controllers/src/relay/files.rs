@@ -14,6 +14,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use tokio::io::AsyncReadExt;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::timeout;
 
@@ -59,6 +60,7 @@ async fn call_guest(context: &CallContext<'_>, request: &Request) -> Result<Opti
 /// Serves an `Upload` or an `Unpack`. Nothing is written until all of it has come.
 pub async fn write(context: &CallContext<'_>, pipe: &mut Pipe, request: &Request) -> Result<Vec<Frame>, RelayError> {
     let (mut spool, mut is_whole) = (Spool::new(&context.call.project)?, false);
+    pipe.expect_file();
     while !is_whole {
         let piece;
         (piece, is_whole) = receive(pipe).await?;
@@ -79,7 +81,7 @@ pub async fn write(context: &CallContext<'_>, pipe: &mut Pipe, request: &Request
 }
 
 async fn write_through_guest(context: &CallContext<'_>, call: Call, spool: &mut Spool) -> Result<(), RelayError> {
-    let mut pieces = spool.read(0, spool.size).await?;
+    let mut pieces = spool.pieces().await?;
     while let Some(piece) = pieces.try_next().await? {
         if !call.send(&Frame { tag: Tag::Data, data: piece.into() }).await? {
             break;
@@ -97,7 +99,7 @@ async fn write_through_driver(
     let (runtime, container) = (context.runtime.clone(), context.container.clone());
     match request {
         Request::Upload { path, mode } => {
-            let content = Some((spool.size, spool.read(0, spool.size).await?.boxed()));
+            let content = Some((spool.size, spool.pieces().await?.boxed()));
             let entries = vec![Entry { path: container_path(path)?.relative(), mode: *mode, content }];
             write_to_the_end(context, spool, async move { runtime.files()?.write(&container, entries).await }).await
         }
@@ -143,12 +145,20 @@ pub async fn download(
         Some(fetched) if !fetched.as_ref().is_err_and(RelayError::is_guest_lost) => fetched?,
         _ => read_through_driver(context, path, as_tar).await?,
     };
-    pipe.send(&[Frame::json(Tag::Head, &FileHead { size: Some(size), mode })]).await?;
-    let mut pieces = spool.read(start, size).await?;
-    while let Some(piece) = pieces.try_next().await? {
-        pipe.send(&[Frame { tag: Tag::Data, data: piece.into() }]).await?;
+    let mut frames = vec![Frame::json(Tag::Head, &FileHead { size: Some(size), mode })];
+    let mut file = spool.read(start, size).await?;
+    loop {
+        let mut data = Vec::with_capacity(pipe.batch_bytes());
+        (&mut file).take(pipe.batch_bytes() as u64).read_to_end(&mut data).await?;
+        let is_last = data.len() < pipe.batch_bytes();
+        frames.push(Frame { tag: Tag::Data, data });
+        if is_last {
+            frames.push(Frame::end());
+            return Ok(frames);
+        }
+        pipe.expect_file();
+        pipe.send(&std::mem::take(&mut frames)).await?;
     }
-    Ok(vec![Frame::end()])
 }
 
 async fn read_through_guest(context: &CallContext<'_>, mut call: Call, path: &str) -> Result<Fetched, RelayError> {

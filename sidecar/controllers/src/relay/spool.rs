@@ -105,9 +105,14 @@ impl Spool {
         Ok(self.file.try_clone().await?.into_std().await)
     }
 
-    pub async fn read(&mut self, start: u64, length: u64) -> io::Result<ReaderStream<Take<File>>> {
+    pub async fn read(&mut self, start: u64, length: u64) -> io::Result<Take<File>> {
         self.file.flush().await?;
         self.file.seek(SeekFrom::Start(start)).await?;
-        Ok(ReaderStream::with_capacity(self.file.try_clone().await?.take(length), PIECE_BYTES))
+        Ok(self.file.try_clone().await?.take(length))
+    }
+
+    /// All of the spool, a piece at a time.
+    pub async fn pieces(&mut self) -> io::Result<ReaderStream<Take<File>>> {
+        Ok(ReaderStream::with_capacity(self.read(0, self.size).await?, PIECE_BYTES))
     }
 }
