@@ -20,6 +20,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::thread::ThreadId;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
@@ -65,6 +66,12 @@ pub struct Connection {
     pub port: u16,
     /// An upgraded connection outlives the task that drove it as HTTP, but does not outlive this lane.
     session_guard: SessionGuard,
+    /// The thread that runs the connection's task.
+    thread: ThreadId,
+}
+
+fn this_thread() -> ThreadId {
+    std::thread::current().id()
 }
 
 #[derive(Default)]
@@ -161,26 +168,30 @@ impl Backend {
         dialled.map(|stream| (stream, None)).map_err(|error| io::Error::other(error.problem().code))
     }
 
-    /// Takes the idle connection that was used last, so that the rest can expire. An HTTP/2 connection is shared, and
-    /// so stays in the pool.
+    /// Takes the idle connection that was used last, so that the rest can expire. One of this thread's is preferred. An
+    /// HTTP/2 connection is shared, and so stays in the pool.
     pub fn idle_connection(&self, port: u16) -> Option<Connection> {
-        let idle = &mut self.pool().idle;
-        let position = idle.iter().rposition(|(kept, since)| {
+        let (thread, now, idle) = (this_thread(), Instant::now(), &mut self.pool().idle);
+        let is_usable = |(kept, since): &(Connection, Instant)| {
             let is_ready = match &kept.sender {
                 Sender::Http1(sender) => sender.is_ready(),
                 Sender::Http2(sender, users) => !sender.is_closed() && Arc::strong_count(users) <= STREAMS_A_CONNECTION,
             };
-            kept.port == port && is_ready && since.elapsed() < KEPT_IDLE
-        })?;
-        let (Connection { sender: Sender::Http2(shared, users), session_guard, .. }, since) = &mut idle[position]
+            kept.port == port && is_ready && now - *since < KEPT_IDLE
+        };
+        let own = idle.iter().rposition(|it| it.0.thread == thread && is_usable(it));
+        let position = own.or_else(|| idle.iter().rposition(is_usable))?;
+        let (Connection { sender: Sender::Http2(shared, users), session_guard, thread, .. }, since) =
+            &mut idle[position]
         else {
             return Some(idle.remove(position).0);
         };
-        *since = Instant::now();
+        *since = now;
         Some(Connection {
             sender: Sender::Http2(shared.clone(), users.clone()),
             port,
             session_guard: session_guard.clone(),
+            thread: *thread,
         })
     }
 
@@ -232,12 +243,12 @@ impl Backend {
         protocol: Protocol,
         session_guard: SessionGuard,
     ) -> io::Result<Connection> {
-        let stream = TokioIo::new(stream);
+        let (stream, thread) = (TokioIo::new(stream), this_thread());
         if protocol != Protocol::Http2 {
             let handshake = http1::Builder::new().max_headers(PARSED_HEADERS).handshake(stream);
             let (sender, connection) = handshake.await.map_err(io::Error::other)?;
             tokio::spawn(connection.with_upgrades());
-            return Ok(Connection { sender: Sender::Http1(sender), port, session_guard });
+            return Ok(Connection { sender: Sender::Http1(sender), port, session_guard, thread });
         }
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
@@ -248,8 +259,9 @@ impl Backend {
             sender: Sender::Http2(sender.clone(), users.clone()),
             port,
             session_guard: session_guard.clone(),
+            thread,
         });
-        Ok(Connection { sender: Sender::Http2(sender, users), port, session_guard })
+        Ok(Connection { sender: Sender::Http2(sender, users), port, session_guard, thread })
     }
 
     pub fn keep(&self, connection: Connection) {

@@ -30,6 +30,8 @@ struct Current {
 
 pub struct Entry {
     pub resource: Ref,
+    /// The kind in `resource`, which would otherwise be parsed several times for each request.
+    pub kind: Kind,
     /// Whether this entry is among those that the next report calls active.
     pub is_listed: AtomicBool,
     current: RwLock<Current>,
@@ -46,7 +48,18 @@ pub struct Entry {
 impl Entry {
     pub fn new(resource: Ref) -> Self {
         let (is_listed, current, changed, visits, reports_load, load, turn, refused_wakings) = Default::default();
-        Self { resource, is_listed, current, changed, visits, reports_load, load, turn, refused_wakings }
+        Self {
+            kind: resource.kind(),
+            resource,
+            is_listed,
+            current,
+            changed,
+            visits,
+            reports_load,
+            load,
+            turn,
+            refused_wakings,
+        }
     }
 
     pub fn route(&self) -> Option<Arc<Route>> {
@@ -86,7 +99,7 @@ impl Entry {
 
     /// Whether ports that were not declared are served too, through the container's guest.
     pub fn serves_any_port(&self) -> bool {
-        self.resource.kind() == Kind::Sandbox
+        self.kind == Kind::Sandbox
     }
 
     /// Whether a request for this port needs a token. Being public opens only the ports that were declared.
@@ -103,6 +116,11 @@ impl Entry {
     pub fn take_activity(&self) -> Activity {
         let in_flight = self.measured_load().and_then(|load| load.take_mean(self.visits.load(Ordering::SeqCst)));
         Activity { resource: self.resource.clone(), in_flight }
+    }
+
+    /// Takes back an activity that could not be reported.
+    pub fn put_back(&self, activity: &Activity) {
+        self.load.put_back(activity.in_flight);
     }
 
     /// Whether the next report must have this route too, even if no request comes.
@@ -159,10 +177,14 @@ impl ActiveRequest {
     /// Picks a backend that is not among `tried`. If the route has no backend at all but expects one, the visit waits.
     /// The backends that were tried are held only weakly, since a replacement may have to wait for them to be drained.
     pub async fn backend(&self, gateway: &Gateway, tried: &[Weak<Backend>]) -> Result<Arc<Backend>, Refusal> {
-        let (entry, schedule) = (&self.entry, &gateway.schedule);
-        if let Ok(backend) = entry.pick(self.port, tried) {
-            return Ok(backend);
+        match self.entry.pick(self.port, tried) {
+            Ok(backend) => Ok(backend),
+            Err(_) => Box::pin(self.wait_for_backend(gateway, tried)).await,
         }
+    }
+
+    async fn wait_for_backend(&self, gateway: &Gateway, tried: &[Weak<Backend>]) -> Result<Arc<Backend>, Refusal> {
+        let (entry, schedule) = (&self.entry, &gateway.schedule);
         let (deadline, refused) =
             (Instant::now() + gateway.options.hold_timeout, entry.refused_wakings.load(Ordering::Relaxed));
         // A sync wakes a resource that is asleep, and keeps one that has only just been started or replaced from being

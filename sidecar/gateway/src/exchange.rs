@@ -65,7 +65,7 @@ impl<'a> Target<'a> {
             let connected = self.backend.connect(&gateway.tunnels, published, is_upgrade).await;
             return Ok(connected.inspect_err(|error| self.backend.suspect(error)).ok());
         }
-        let connect = self.backend.connect_inside(gateway, &active.entry.resource, self.port, self.protocol).boxed();
+        let connect = self.backend.connect_inside(gateway, &active.entry.resource, self.port, self.protocol);
         let Ok(connected) = timeout(gateway.options.hold_timeout, connect).await else { return Ok(None) };
         match connected.map_err(|error| error.problem()) {
             Ok(connection) => Ok(Some(connection)),
@@ -115,7 +115,7 @@ pub async fn send(
         };
         let idle = may_reuse.then(|| backend.idle_connection(target.port)).flatten();
         let is_reused = idle.is_some();
-        let connected = if is_reused { idle } else { target.connect(gateway, &active, is_upgrade).await? };
+        let connected = if is_reused { idle } else { target.connect(gateway, &active, is_upgrade).boxed().await? };
         let Some(mut connection) = connected else {
             give_up();
             continue;

@@ -112,10 +112,13 @@ pub fn forward(headers: &mut HeaderMap, authority: &Authority, client: Client, t
         claims.iter().for_each(|name| drop(headers.remove(name)));
     }
     let hops = hops(headers, client);
-    headers.insert(REAL_IP, text(real_address(&hops, trusted)));
-    headers.insert(FORWARDED_FOR, text(hops.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(", ")));
+    let real = text(real_address(&hops, trusted));
+    let all = || text(hops.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(", "));
+    headers.insert(FORWARDED_FOR, if hops.len() == 1 { real.clone() } else { all() });
+    headers.insert(REAL_IP, real);
     headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(if client.is_tls { "https" } else { "http" }));
-    let host = text(authority);
+    let host = headers.get(header::HOST).filter(|host| *host == authority.as_str()).cloned();
+    let host = host.unwrap_or_else(|| text(authority));
     headers.entry(FORWARDED_HOST).or_insert(host.clone());
     headers.insert(header::HOST, host);
 }

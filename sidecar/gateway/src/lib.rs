@@ -1,7 +1,8 @@
 //! `davit gateway`: the proxy in front of containers. It holds nothing that Redis cannot give it again.
 //!
-//! - `sync` keeps `table` up to date, and reports activity and what is still in flight.
-//! - `listen` accepts HTTP, with `tls`; `ports` listens on the ports that are forwarded, and `redis_port` for the Worker.
+//! - `sync` keeps `table` up to date, and reports activity, `load` and what is still in flight.
+//! - `listen` accepts HTTP, with `tls`, and gives each connection to one of the `threads`.
+//! - `ports` listens on the ports that are forwarded, and `redis_port` for the Worker.
 //! - `proxy` carries one request, with `headers` and `tokens`, and `exchange` sends it to the `backend` that its `entry`
 //!   picks.
 //! - `tunnels` dials a backend, through SSH if its port is on a node's loopback.
@@ -27,6 +28,7 @@ mod redis_port;
 mod refusal;
 mod sync;
 mod table;
+mod threads;
 mod tls;
 mod tokens;
 mod tunnels;
@@ -139,6 +141,7 @@ impl Gateway {
             domain = self.options.domain.as_ref().map(|domain| domain.host.as_str()),
             "the gateway is listening"
         );
+        threads::start_all();
         let serve = async {
             let https = OptionFuture::from(listeners.https.map(|listener| listen::http(&self, listener, true)));
             let for_redis =

@@ -2,7 +2,7 @@
 
 use crate::backend::{CONNECTION_WINDOW, STREAM_WINDOW, STREAMS_A_CONNECTION};
 use crate::headers::Client;
-use crate::{Gateway, proxy, tls};
+use crate::{Gateway, proxy, threads, tls};
 use davit_runtime::Stream;
 use davit_shared::policy::headers::{PARSED_HEADERS, PARSED_HTTP2_BYTES};
 use davit_ssh::set_socket_options;
@@ -46,17 +46,19 @@ pub async fn accept<Served: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
     serve: impl Fn(TcpStream, IpAddr) -> Served,
 ) {
+    let hand_over = |(stream, peer): (TcpStream, SocketAddr)| {
+        // Tuning fails only if the client has already gone.
+        let _ = set_socket_options(&stream);
+        // A socket is watched by the runtime that it was made in, so it is made anew in its own thread's.
+        let (stream, thread) = (stream.into_std()?, threads::next());
+        let _runtime = thread.enter();
+        gateway.connections.spawn(serve(TcpStream::from_std(stream)?, peer.ip().to_canonical()));
+        Ok(())
+    };
     while let Some(accepted) = gateway.shutdown.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((stream, peer)) => {
-                // Tuning fails only if the client has already gone.
-                let _ = set_socket_options(&stream);
-                gateway.connections.spawn(serve(stream, peer.ip().to_canonical()));
-            }
-            Err(error) => {
-                tracing::warn!(%error, "could not accept a connection");
-                sleep(AFTER_ACCEPT_ERROR).await;
-            }
+        if let Err(error) = accepted.and_then(hand_over) {
+            tracing::warn!(%error, "could not accept a connection");
+            sleep(AFTER_ACCEPT_ERROR).await;
         }
     }
 }
@@ -88,8 +90,8 @@ pub async fn serve_http(gateway: Arc<Gateway>, stream: impl Stream + 'static, cl
     http2.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
     http2.max_concurrent_streams(STREAMS_A_CONNECTION as u32).max_header_list_size(PARSED_HTTP2_BYTES);
     let has_asked = AtomicBool::new(false);
-    // Each connection has its own token, so that no two connections contend for one.
-    let shutdown = gateway.shutdown.child_token();
+    // Each connection has its own token, so that no two connections contend for one. Cloning the token takes a lock.
+    let shutdown = Arc::new(gateway.shutdown.child_token());
     let service = service_fn(|request: Request<_>| {
         has_asked.store(true, Ordering::Relaxed);
         let (is_http_1, shutdown) = (request.version() < Version::HTTP_2, shutdown.clone());

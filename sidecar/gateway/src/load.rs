@@ -27,33 +27,42 @@ impl Period {
     }
 }
 
-/// A period begins with its first request, so that the quiet before it does not hide a rise.
 #[derive(Default)]
-pub struct Load(Mutex<Option<Period>>);
+pub struct Load {
+    /// A period begins with its first request, so that the quiet before it does not hide a rise.
+    period: Mutex<Option<Period>>,
+    /// A mean whose report failed. It stands in until there is a newer one, so that no report makes a load look gone.
+    unsent: Mutex<Option<f64>>,
+}
 
 impl Load {
     /// Called when a request begins or ends, with how many were in flight until then.
     pub fn count(&self, in_flight: usize) {
-        let (mut period, now) = (self.0.lock().expect("no holder panics"), Instant::now());
+        let (mut period, now) = (self.period.lock().expect("no holder panics"), Instant::now());
         period.get_or_insert_with(|| Period::from(now)).count(in_flight, now);
     }
 
     /// Whether there are requests that no mean has covered yet.
     pub fn is_unreported(&self) -> bool {
-        self.0.lock().expect("no holder panics").is_some()
+        self.period.lock().expect("no holder panics").is_some()
     }
 
     /// Ends the period, unless it is still too short.
     pub fn take_mean(&self, in_flight: usize) -> Option<f64> {
-        let (mut current, now) = (self.0.lock().expect("no holder panics"), Instant::now());
+        let (mut current, now) = (self.period.lock().expect("no holder panics"), Instant::now());
         let ended = current.take_if(|period| now - period.began >= SHORTEST_PERIOD);
         if in_flight > 0 {
             current.get_or_insert_with(|| Period::from(now));
         }
-        ended.map(|mut period| {
+        let mean = ended.map(|mut period| {
             period.count(in_flight, now);
             period.request_seconds / (now - period.began).as_secs_f64()
-        })
+        });
+        mean.or(self.unsent.lock().expect("no holder panics").take())
+    }
+
+    pub fn put_back(&self, mean: Option<f64>) {
+        *self.unsent.lock().expect("no holder panics") = mean;
     }
 }
 
@@ -72,6 +81,8 @@ mod tests {
         (2..=4).rev().for_each(|in_flight| load.count(in_flight));
         advance(3 * half).await;
         assert_eq!(load.take_mean(1), Some(1.75));
+        load.put_back(Some(1.75));
+        assert_eq!([load.take_mean(1), load.take_mean(1)], [Some(1.75), None]);
 
         // A request that stays in flight counts in each period.
         advance(2 * half).await;

@@ -1,4 +1,6 @@
 //! One HTTP request, from its host name to the end of its answer.
+//!
+//! A request's future is copied several times, so each wait that few requests need is boxed, to keep it small.
 
 use crate::e2b::{self, Address};
 use crate::entry::ActiveRequest;
@@ -219,7 +221,7 @@ async fn find(gateway: &Gateway, host: &str, port: Option<u16>) -> Result<Destin
     if let Some(found) = look() {
         return Ok(found);
     }
-    gateway.schedule.catch_up().await;
+    gateway.schedule.catch_up().boxed().await;
     look().ok_or(if gateway.schedule.has_routes() { Refusal::UnknownHost } else { Refusal::NoRoutes })
 }
 
@@ -237,13 +239,13 @@ async fn admit<'a>(
         let is_served =
             route.declares_http(*port) || entry.serves_http(*port) || entry.serves_any_port() && port.is_some();
         // A flow's route has only the ports that are online.
-        let refusal = if entry.resource.kind() == Kind::Flow { Refusal::NotReady } else { Refusal::UnknownPort };
+        let refusal = if entry.kind == Kind::Flow { Refusal::NotReady } else { Refusal::UnknownPort };
         if is_served { Ok(pass) } else { Err(refusal) }
     };
     if let Ok(pass) = judge() {
         return Ok(pass);
     }
-    gateway.schedule.catch_up().await;
+    gateway.schedule.catch_up().boxed().await;
     judge()
 }
 

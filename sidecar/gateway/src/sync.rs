@@ -156,7 +156,10 @@ pub async fn run(gateway: &Arc<Gateway>, store: &Store, topology: &Topology, id:
         }
         // A failover may have undone what was read.
         follower.seen = 0;
-        active.iter().for_each(|entry| gateway.table.note_active(entry, schedule));
+        for (entry, activity) in active.iter().zip(&activity) {
+            entry.put_back(activity);
+            gateway.table.note_active(entry, schedule);
+        }
         sleep(AFTER_REDIS_ERROR).await;
         schedule.sync_within(Duration::ZERO);
     }

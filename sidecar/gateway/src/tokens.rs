@@ -12,14 +12,15 @@ use davit_shared::store::Route;
 use futures_util::future::BoxFuture;
 use http_body_util::Full;
 use hyper::body::Bytes;
-use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, Response, StatusCode};
 use std::sync::Arc;
 use std::time::Duration;
 
-const HEADERS: [&str; 2] = ["davit-token", "e2b-traffic-access-token"];
+static HEADERS: [HeaderName; 2] =
+    [HeaderName::from_static("davit-token"), HeaderName::from_static("e2b-traffic-access-token")];
 /// With this prefix, a browser takes the cookie only from its own host, and so not from another sandbox.
 const SECURE_COOKIE: &str = "__Host-davit_token";
 /// The most tokens of one request that are tried, since each costs a digest.
@@ -55,7 +56,7 @@ pub fn take(request: &mut Parts) -> Vec<Offered> {
     }
 
     let headers = &mut request.headers;
-    HEADERS.iter().filter_map(|name| headers.remove(*name)).for_each(|token| offer(token.as_bytes(), Carrier::Header));
+    HEADERS.iter().filter_map(|name| headers.remove(name)).for_each(|token| offer(token.as_bytes(), Carrier::Header));
     let bearer = |value: &HeaderValue| {
         let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
         (scheme.eq_ignore_ascii_case("bearer") && token.trim().starts_with(TOKEN_PREFIX))
@@ -155,7 +156,9 @@ pub fn access_revoked(
     token: Option<TokenRecord>,
     http_port: Option<u16>,
 ) -> Option<BoxFuture<'static, ()>> {
-    entry.route().filter(|route| route.kind != Kind::Service)?;
+    if entry.kind == Kind::Service {
+        return None;
+    }
     let (schedule, entry) = (gateway.schedule.clone(), entry.clone());
     Some(Box::pin(async move {
         let is_listed = |route: &Route, token: &TokenRecord| {

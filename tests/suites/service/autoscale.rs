@@ -41,12 +41,18 @@ async fn a_tenfold_step_in_load_and_its_end_fail_no_request() {
 #[tokio::test]
 async fn a_deploy_keeps_the_replicas_and_an_idle_service_still_scales_to_zero() {
     let (stack, gateway) = Stack::with_app(&[json!({})], &[], &[]).await;
-    let spec = |version| autoscaled(version, json!({"idle": {"after": "3s", "action": "stop"}}));
+    let health = json!({"http": {"port": 8080, "path": "/up"}, "interval": "500ms", "threshold": 1});
+    let spec = |version| autoscaled(version, json!({"idle": {"after": "3s", "action": "stop"}, "health": health}));
     stack.deploy("web", &spec("v1")).await.succeeded();
     let load = Load::in_flight(&[&gateway], WEB, 22);
     until_serving(&stack, 3).await;
     assert_eq!(each(&stack.deploy("web", &spec("v2")).await.succeeded(), "revision"), json!([2, 2, 2]));
     assert_mentions(&json!(run(&mut stack.cli(&["service", "ls"])).ok()), " 3/3 ");
+    // A replica that the load has called for, and that fails, is missed like any other.
+    let last = stack.service("web").await["replicas"][2].take();
+    stack.nodes[0].cli(&["exec", container(&last), "touch", "/tmp/sick"]).ok();
+    stack.watch_service("web", |service| service["state"] == "degraded").await;
+    stack.nodes[0].cli(&["exec", container(&last), "rm", "/tmp/sick"]).ok();
     let refused = stack.order("web", "scale", json!({"replicas": 2})).await.problem(422, "invalid_spec");
     assert_mentions(&refused["detail"], "has `autoscale`");
     load.finish().await;

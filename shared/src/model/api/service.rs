@@ -130,6 +130,8 @@ pub struct ServiceStatus {
     pub setbacks: Vec<Setback>,
     /// The generation that the setbacks were counted under. A new request does not wait for them.
     pub generation: u64,
+    /// How many of the first indexes have been served. With `autoscale`, those beyond are still being added.
+    pub established: u32,
 }
 
 /// An entry of a service's history.

@@ -7,7 +7,7 @@ use super::service;
 use crate::model::record::Ref;
 use crate::model::spec::AutoscaleRule;
 use crate::model::time::Moment;
-use crate::policy::transaction::{Handle, Transaction, command, keys, read, to_json};
+use crate::policy::transaction::{Handle, Transaction, keys, read, to_json};
 use crate::policy::{event, route, timer};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -16,6 +16,9 @@ use std::collections::BTreeMap;
 const TOLERANCE: f64 = 1.1;
 /// How long a gateway's report counts. A gateway with requests reports at least twice in that time.
 const REPORT_COUNTS_MS: u64 = 6000;
+/// Replicas are removed only if every gateway has been heard from this lately, which is well within any cooldown.
+const FRESH_REPORT_MS: i64 = 1500;
+const REPORT_RECHECK_MS: u64 = 250;
 const SILENT_GATEWAY_RECHECK_MS: u64 = 60_000;
 
 /// A service's recent load. It is kept apart from the record, so that a report conflicts with no other change.
@@ -68,10 +71,14 @@ fn announce(tx: &mut Transaction, service: Handle, before: u32, why: &str) {
 /// so that adding `autoscale` to a busy service takes none away.
 pub fn apply(tx: &mut Transaction, service: Handle, before: u32) {
     let record = tx[service].service_mut();
-    match record.admission.autoscale {
-        Some(rule) => set(tx, service, rule, before.clamp(rule.min, rule.max), tx.now),
-        None => (record.scaled_to, record.scale_down_at) = (None, None),
-    }
+    let Some(rule) = record.admission.autoscale else {
+        record.scaled_to = None;
+        record.scale_down_at = None;
+        return;
+    };
+    // A cooldown that is under way goes on, or a service that is deployed often would never shrink.
+    let began = record.scale_down_at.map(|at| Moment(at.0 - rule.cooldown as i64));
+    set(tx, service, rule, before.clamp(rule.min, rule.max), began.unwrap_or(tx.now).min(tx.now));
 }
 
 /// Stores a gateway's count of the service's requests in flight, and adds the replicas that all the counts call for.
@@ -83,25 +90,32 @@ pub fn report(tx: &mut Transaction, service: Handle, gateway: &str, requests: f6
     let is_short = replicas_for(rule, in_flight / TOLERANCE) > before;
     let needed = replicas_for(rule, in_flight);
     load.needed_at.insert(if is_short { needed } else { needed.min(before) }, tx.now);
-    let lifetime = rule.cooldown.max(REPORT_COUNTS_MS);
-    tx.write(command!["SET", keys::load(&tx[service].reference), to_json(&load), "PX", lifetime]);
+    tx.set_expiring(&keys::load(&tx[service].reference), &to_json(&load), rule.cooldown.max(REPORT_COUNTS_MS));
     if is_short {
         set(tx, service, rule, needed, tx.now);
         announce(tx, service, before, &format!("for {in_flight:.0} requests in flight"));
     }
 }
 
+/// When to judge again, if a gateway may have a load that it has not reported.
+fn wait_for_gateways(tx: &mut Transaction, service: Handle, rule: AutoscaleRule) -> Option<Moment> {
+    if route::awaits_reports(tx, Moment(tx.now.0 - FRESH_REPORT_MS)) {
+        return Some(tx.now.plus_ms(REPORT_RECHECK_MS));
+    }
+    route::may_be_served_unseen(tx, service).then(|| tx.now.plus_ms(rule.cooldown.min(SILENT_GATEWAY_RECHECK_MS)))
+}
+
 /// Removes the replicas that no report has called for in the last cooldown.
 pub fn scale_down(tx: &mut Transaction, service: Handle) {
     let Some(rule) = tx[service].service().admission.autoscale else { return };
-    // A gateway that is cut off from Redis may be serving a load that it cannot report.
-    if route::may_be_served_unseen(tx, service) {
-        let again = tx.now.plus_ms(rule.cooldown.min(SILENT_GATEWAY_RECHECK_MS));
+    let before = tx[service].service().wanted_replicas();
+    let (needed, at) = Load::read(tx, &tx[service].reference, rule).needed_at.pop_last().unwrap_or((rule.min, tx.now));
+    if needed < before
+        && let Some(again) = wait_for_gateways(tx, service, rule)
+    {
         tx[service].service_mut().scale_down_at = Some(again);
         return timer::arm(tx, service);
     }
-    let before = tx[service].service().wanted_replicas();
-    let (needed, at) = Load::read(tx, &tx[service].reference, rule).needed_at.pop_last().unwrap_or((rule.min, tx.now));
     set(tx, service, rule, needed.clamp(rule.min, before), at);
     announce(tx, service, before, "since the load has fallen");
 }
@@ -141,8 +155,6 @@ mod tests {
             for (gateway, requests) in reports.into_iter().enumerate().filter(|(_, requests)| *requests > 0.0) {
                 report(tx, service, &gateway.to_string(), requests);
                 conclude(tx);
-                let stored = tx.commands().iter().rfind(|it| it.0[0] == "SET").unwrap().0.clone();
-                tx.assume(read!["GET", stored[1]], &stored[2]);
             }
             tx[service].service().wanted_replicas()
         };
@@ -183,7 +195,7 @@ mod tests {
     #[test]
     fn no_replica_goes_while_a_gateway_cannot_report() {
         let mut tx = installation();
-        let service = autoscaled(&mut tx);
+        let service = put(&mut tx, json!({"autoscale": {"max": 20, "requests": 10, "cooldown": "5s"}}));
         run(&mut tx, service, [[100.0]]);
         tx.assume(route::gateways_read(), &json!(["g", json!({"seen_at": tx.now}).to_string()]).to_string());
         assert_eq!(run(&mut tx, service, [[0.0]; 100]).pop(), Some(10));

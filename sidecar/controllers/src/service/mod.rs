@@ -119,7 +119,8 @@ impl Handler for ServiceWork {
                 self.change(work, &plan.change).await?;
                 continue;
             }
-            let standing = status::of(&situation, &plan, blocked.as_deref());
+            let standing = status::of(&situation, &plan, blocked.as_deref(), before.established);
+            status.established = standing.established;
             if let Some(group) = &standing.spare_reservation {
                 work.write(async |store, lease, changes| store.release(lease, changes, group, false).await).await?;
                 self.change(work, &ServiceChange::default()).await?;

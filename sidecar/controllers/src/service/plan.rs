@@ -55,11 +55,6 @@ impl ReplicaSlot<'_> {
     pub fn is_served(&self) -> bool {
         self.replacement.iter().chain(&self.others).any(|replica| replica.is_serving())
     }
-
-    /// Whether no replica at this index has been ready.
-    pub fn is_new(&self) -> bool {
-        self.replacement.iter().chain(&self.others).all(|replica| !replica.was_ready)
-    }
 }
 
 /// How much may still be done in this plan.

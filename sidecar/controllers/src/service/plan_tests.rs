@@ -72,7 +72,7 @@ impl World {
         for _ in 0..10 {
             let (plan, served) = (plan(&self.situation()), self.served());
             if plan.failure.is_none() && plan.change == ServiceChange::default() {
-                let standing = status::of(&self.situation(), &plan, None);
+                let standing = status::of(&self.situation(), &plan, None, 0);
                 (self.record.state, self.has_job) = (standing.state, self.has_job && !standing.is_done);
                 assert!(self.has_job || !self.situation().is_deploying(), "the job ended early: {:#?}", self.view);
                 return;

@@ -15,6 +15,8 @@ pub struct Standing {
     pub is_done: bool,
     /// A reservation that no replica is about to take over.
     pub spare_reservation: Option<Id>,
+    /// How many of the first indexes have been served.
+    pub established: u32,
 }
 
 fn awaited(replica: &ReplicaView) -> (Phase, String) {
@@ -29,8 +31,8 @@ fn awaited(replica: &ReplicaView) -> (Phase, String) {
     (phase, format!("replica {} of revision {} {what}", replica.name, replica.revision))
 }
 
-/// `blocked` is what keeps the service's target revision from being resolved.
-pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>) -> Standing {
+/// `blocked` is what keeps the service's target revision from being resolved. `established` is that of its last standing.
+pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>, established: u32) -> Standing {
     let (record, replicas, slots) = (situation.record, &situation.view.replicas, situation.slots());
     let awake = &slots[..situation.awake() as usize];
     let is_unsettled = |replacement: &&ReplicaView| match replacement.desired {
@@ -55,11 +57,12 @@ pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>) -> Stan
     // A request that has failed ends when what it began is undone, or as undone as it can be for now.
     let is_done = waiting_for.is_none() || record.parked && !replicas.iter().any(is_in_motion);
     let idle_action = situation.spec.and_then(|spec| spec.idle.as_ref()).map(|idle| idle.action);
+    let established = awake.iter().take_while(|slot| slot.index < established || slot.is_served()).count() as u32;
     // Growing with its load is no fault of a service, unless a new replica has failed.
     let autoscale = situation.spec.and_then(|spec| spec.autoscale).map(|it| it.rule());
     let is_being_added = |slot: &ReplicaSlot<'_>| {
         let has_failed = plan.setbacks.iter().any(|setback| setback.index == slot.index);
-        autoscale.is_some_and(|rule| slot.index >= rule.min) && slot.is_new() && !has_failed
+        autoscale.is_some_and(|rule| slot.index >= rule.min.max(established)) && !has_failed
     };
     let state = match record.desired {
         Desired::Deleted if replicas.is_empty() => State::Deleted,
@@ -86,5 +89,5 @@ pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>) -> Stan
         .iter()
         .find(|reservation| !is_awaited(reservation))
         .map(|reservation| reservation.group.clone());
-    Standing { state, waiting_for, is_done, spare_reservation }
+    Standing { state, waiting_for, is_done, spare_reservation, established }
 }

@@ -14,7 +14,7 @@ use davit_shared::model::record::TokenRecord;
 use davit_shared::model::time::Moment;
 use davit_shared::store::{Callee, Grant, Route};
 use hyper::Method;
-use hyper::header::HeaderValue;
+use hyper::header::{HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use sha2::{Digest, Sha256};
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use tokio::sync::Mutex;
 const MAX_SEARCHED: usize = 2000;
 const TOKEN_HEADER: &str = "x-access-token";
 /// Tells a server in a sandbox that the request had the access token. Only the gateway can set it.
-const VERIFIED_HEADER: &str = "davit-e2b-access";
+const VERIFIED_HEADER: HeaderName = HeaderName::from_static("davit-e2b-access");
 const NEVER: Moment = Moment(i64::MAX);
 
 enum Proof {

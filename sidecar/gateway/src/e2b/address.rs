@@ -38,7 +38,7 @@ impl Address {
     pub async fn of(gateway: &Gateway, host: &str, request: &Parts) -> Option<Self> {
         let domain = gateway.options.domain.as_ref()?;
         match domain.split(host) {
-            Some((API_LABEL, None)) => is_for_api(gateway, request).await.then_some(Self::Api),
+            Some((API_LABEL, None)) => Box::pin(is_for_api(gateway, request)).await.then_some(Self::Api),
             Some((label, None)) => split_label(label).map(|(port, sandbox)| Self::in_sandbox(sandbox, port, false)),
             _ if domain.is_for_connecting(host) || is_own_address(host) => Self::by_headers(request),
             _ => None,

@@ -9,6 +9,7 @@ macro_rules! row {
     ($($format:tt)+) => { crate::table::put(&format!($($format)+)) };
 }
 
+mod distance;
 mod e2b;
 mod filesystem;
 mod fleet;
@@ -46,12 +47,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-const PARTS: [&str; 15] = [
+const PARTS: [&str; 16] = [
     "fleet",
     "isolation",
     "sandbox",
     "guest",
     "e2b",
+    "distance",
     "gateway",
     "flow",
     "volume",
@@ -107,11 +109,14 @@ async fn main() -> ExitCode {
     if wants("e2b") {
         met &= e2b::first_command(&stack, &bare, &container).await;
     }
+    if wants("distance") {
+        met &= distance::beside_none(&stack).await;
+    }
     if wants("gateway") {
         stack.registry.push_app(&stack.lab, "1").await;
-        let proxy = stack.gateway(&[]).await;
+        let (proxy, tls_port) = gateway::start(&stack).await;
         met &= gateway::wakes(&stack, &proxy, &bare, &container).await;
-        met &= gateway::throughput(&stack, &proxy).await;
+        met &= gateway::throughput(&stack, &proxy, tls_port).await;
     }
     if wants("flow") {
         met &= flow::chain(&stack, &bare).await;

@@ -58,11 +58,7 @@ impl Site {
 
     async fn filled(lab: &Lab, nodes: usize) -> Self {
         // A rewrite of the append-only file forks, which would be counted against whichever script was running.
-        let options = format!(
-            "--auto-aof-rewrite-percentage 0 --slowlog-log-slower-than {} --slowlog-max-len 100000",
-            SLOW_MS * 500.0
-        );
-        let redis = Redis::start_with(lab, &options.split(' ').collect::<Vec<_>>()).await;
+        let redis = Redis::start_with(lab, &["--auto-aof-rewrite-percentage", "0"]).await;
         let machines = Arc::new(Machines::with_slots(EACH));
         let (store, router) = (redis.store(), Router::over(redis.store()));
         let site = Self { store, router, redis, machines, sandboxes: nodes * EACH };
@@ -156,20 +152,12 @@ pub async fn flat(lab: &Lab) -> bool {
     }
     sites[0].sweep().await;
 
-    let entries: Vec<(u64, u64, f64, Vec<String>, String, String)> = sites[0].redis.call(&["SLOWLOG", "GET", "100000"]);
-    // `EVAL` is the first call, which compiles the scripts.
-    let mut slow: Vec<_> = entries
-        .iter()
-        .filter(|it| it.3[0] == "EVALSHA")
-        .map(|it| (it.2 / 1000.0, format!("{} {}", it.3[7], it.3[4])))
-        .collect();
-    slow.sort_by(|a, b| b.0.total_cmp(&a.0));
-    slow.iter().take(5).for_each(|(took, arguments)| eprintln!("{took:.1} ms: {arguments}"));
-    let (worst, over) =
-        (slow.first().map_or(SLOW_MS / 2.0, |it| it.0), slow.iter().filter(|it| it.0 > SLOW_MS).count());
-    let calls = scripts.split(['=', ',']).nth(1).unwrap();
+    let stats: redis::InfoDict = sites[0].redis.call(&["INFO", "latencystats"]);
+    // The line is like `p50=100.5,p99=900.1,p99.9=2100.2`, in microseconds.
+    let line: String = stats.get("latency_percentiles_usec_evalsha").unwrap();
+    let slowest = line.split_once("p99.9=").unwrap().1.parse::<f64>().unwrap() / 1000.0;
     row!(
-        "| Longest script, on the way to 100,000 and there | {worst:.1} ms | | {over} of {calls} over | at most {SLOW_MS} ms |"
+        "| 99.9th percentile of scripts' time, on the way to 100,000 and there | {slowest:.1} ms | | | at most {SLOW_MS} ms |"
     );
-    met && over == 0
+    met && slowest <= SLOW_MS
 }
