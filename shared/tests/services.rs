@@ -20,7 +20,7 @@ fn a_mistake_in_a_service_is_named_by_its_field() {
         (json!({"image": null}), "image", "is required"),
         (json!({"replicas": 101}), "replicas", "between 0 and 100"),
         (json!({"replicas": 2, "autoscale": {"max": 3, "requests": 1}}), "replicas", "has `autoscale`"),
-        (json!({"autoscale": {"max": 3}}), "autoscale.requests", "is required"),
+        (json!({"autoscale": {"max": 3}}), "autoscale", "missing field `requests`"),
         (json!({"autoscale": {"min": 0, "max": 3, "requests": 1}}), "autoscale.min", "`idle`"),
         (json!({"autoscale": {"min": 4, "max": 3, "requests": 1}}), "autoscale.min", "more than `max`"),
         (json!({"autoscale": {"max": 101, "requests": 1}}), "autoscale.max", "between 1 and 100"),
