@@ -19,7 +19,7 @@ import {
 } from "../parts.js";
 
 /** @type {(service: Api["Service"]) => number} */
-const wanted = (service) => service.wanted_replicas;
+const wanted = (service) => service.wanted_replicas ?? 0;
 
 /** @type {(service: Api["Service"], revision?: number) => number} */
 const ready = ({ replicas }, revision) =>
