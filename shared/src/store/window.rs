@@ -19,7 +19,7 @@ const FIRST_READ: usize = 1 << 20;
 /// A batch is sized to take at most about this long, so that on a slow link it stays well within Redis's deadline.
 const BATCH_TIME: Duration = Duration::from_secs(1);
 
-/// What `call_relay` is asked for a wide window.
+/// A writer's request for a wide window: the shares that it takes, and the part of the budget that such windows may fill.
 #[derive(Serialize)]
 pub(super) struct Widening {
     shares: u64,

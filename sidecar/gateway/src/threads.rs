@@ -1,7 +1,7 @@
-//! The threads that serve HTTP: one for each core, each with a runtime of its own.
+//! The threads that serve connections: one for each core, each with a runtime of its own.
 //!
 //! A request passes between its client's task and its backend's. On a runtime that steals work, that often wakes another
-//! core, which costs more than the request itself. Here both tasks stay on the thread that was given the connection.
+//! core, which slows the request. Here both tasks stay on the thread that was given the connection.
 
 use std::num::NonZero;
 use std::sync::LazyLock;

@@ -31,7 +31,8 @@ fn awaited(replica: &ReplicaView) -> (Phase, String) {
     (phase, format!("replica {} of revision {} {what}", replica.name, replica.revision))
 }
 
-/// `blocked` is what keeps the service's target revision from being resolved. `established` is that of its last standing.
+/// `blocked` is what keeps the service's target revision from being resolved. `established` is how many of its
+/// first indexes had been served when it was last looked at.
 pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>, established: u32) -> Standing {
     let (record, replicas, slots) = (situation.record, &situation.view.replicas, situation.slots());
     let awake = &slots[..situation.awake() as usize];
